@@ -101,8 +101,11 @@ type CloudProfileSpec struct {
 	MachineTypes  []*MachineType         `protobuf:"bytes,4,rep,name=machine_types,json=machineTypes,proto3" json:"machine_types,omitempty"`
 	Regions       []*Region              `protobuf:"bytes,5,rep,name=regions,proto3" json:"regions,omitempty"`
 	SeedSelector  *SeedSelector          `protobuf:"bytes,6,opt,name=seed_selector,json=seedSelector,proto3" json:"seed_selector,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	VolumeTypes   []*VolumeType          `protobuf:"bytes,7,rep,name=volume_types,json=volumeTypes,proto3" json:"volume_types,omitempty"`
+	// How long a new node must be Ready before a rollout removes an old one. Defaults to 30.
+	MinReadySeconds *int32 `protobuf:"varint,8,opt,name=min_ready_seconds,json=minReadySeconds,proto3,oneof" json:"min_ready_seconds,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CloudProfileSpec) Reset() {
@@ -177,6 +180,74 @@ func (x *CloudProfileSpec) GetSeedSelector() *SeedSelector {
 	return nil
 }
 
+func (x *CloudProfileSpec) GetVolumeTypes() []*VolumeType {
+	if x != nil {
+		return x.VolumeTypes
+	}
+	return nil
+}
+
+func (x *CloudProfileSpec) GetMinReadySeconds() int32 {
+	if x != nil && x.MinReadySeconds != nil {
+		return *x.MinReadySeconds
+	}
+	return 0
+}
+
+// VolumeType is a kind of root disk.
+type VolumeType struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Defaults to true. New pools cannot take an unusable type.
+	Usable        *bool `protobuf:"varint,2,opt,name=usable,proto3,oneof" json:"usable,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *VolumeType) Reset() {
+	*x = VolumeType{}
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *VolumeType) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*VolumeType) ProtoMessage() {}
+
+func (x *VolumeType) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use VolumeType.ProtoReflect.Descriptor instead.
+func (*VolumeType) Descriptor() ([]byte, []int) {
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *VolumeType) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *VolumeType) GetUsable() bool {
+	if x != nil && x.Usable != nil {
+		return *x.Usable
+	}
+	return false
+}
+
 // KubernetesOffer lists Kubernetes versions.
 type KubernetesOffer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -187,7 +258,7 @@ type KubernetesOffer struct {
 
 func (x *KubernetesOffer) Reset() {
 	*x = KubernetesOffer{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[2]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -199,7 +270,7 @@ func (x *KubernetesOffer) String() string {
 func (*KubernetesOffer) ProtoMessage() {}
 
 func (x *KubernetesOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[2]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -212,7 +283,7 @@ func (x *KubernetesOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubernetesOffer.ProtoReflect.Descriptor instead.
 func (*KubernetesOffer) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{2}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *KubernetesOffer) GetVersions() []*OfferedVersion {
@@ -238,7 +309,7 @@ type OfferedVersion struct {
 
 func (x *OfferedVersion) Reset() {
 	*x = OfferedVersion{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[3]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -250,7 +321,7 @@ func (x *OfferedVersion) String() string {
 func (*OfferedVersion) ProtoMessage() {}
 
 func (x *OfferedVersion) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[3]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -263,7 +334,7 @@ func (x *OfferedVersion) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OfferedVersion.ProtoReflect.Descriptor instead.
 func (*OfferedVersion) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{3}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OfferedVersion) GetVersion() string {
@@ -304,7 +375,7 @@ type Cri struct {
 
 func (x *Cri) Reset() {
 	*x = Cri{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[4]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -316,7 +387,7 @@ func (x *Cri) String() string {
 func (*Cri) ProtoMessage() {}
 
 func (x *Cri) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[4]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -329,7 +400,7 @@ func (x *Cri) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cri.ProtoReflect.Descriptor instead.
 func (*Cri) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{4}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Cri) GetName() string {
@@ -350,7 +421,7 @@ type MachineImageOffer struct {
 
 func (x *MachineImageOffer) Reset() {
 	*x = MachineImageOffer{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[5]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -362,7 +433,7 @@ func (x *MachineImageOffer) String() string {
 func (*MachineImageOffer) ProtoMessage() {}
 
 func (x *MachineImageOffer) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[5]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -375,7 +446,7 @@ func (x *MachineImageOffer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineImageOffer.ProtoReflect.Descriptor instead.
 func (*MachineImageOffer) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{5}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *MachineImageOffer) GetName() string {
@@ -408,7 +479,7 @@ type MachineType struct {
 
 func (x *MachineType) Reset() {
 	*x = MachineType{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[6]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -420,7 +491,7 @@ func (x *MachineType) String() string {
 func (*MachineType) ProtoMessage() {}
 
 func (x *MachineType) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[6]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -433,7 +504,7 @@ func (x *MachineType) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineType.ProtoReflect.Descriptor instead.
 func (*MachineType) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{6}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MachineType) GetName() string {
@@ -482,7 +553,7 @@ type Region struct {
 
 func (x *Region) Reset() {
 	*x = Region{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[7]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -494,7 +565,7 @@ func (x *Region) String() string {
 func (*Region) ProtoMessage() {}
 
 func (x *Region) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[7]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -507,7 +578,7 @@ func (x *Region) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Region.ProtoReflect.Descriptor instead.
 func (*Region) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{7}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Region) GetName() string {
@@ -534,7 +605,7 @@ type Zone struct {
 
 func (x *Zone) Reset() {
 	*x = Zone{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[8]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -546,7 +617,7 @@ func (x *Zone) String() string {
 func (*Zone) ProtoMessage() {}
 
 func (x *Zone) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[8]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -559,7 +630,7 @@ func (x *Zone) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Zone.ProtoReflect.Descriptor instead.
 func (*Zone) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{8}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Zone) GetName() string {
@@ -582,7 +653,7 @@ type SeedSelector struct {
 
 func (x *SeedSelector) Reset() {
 	*x = SeedSelector{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[9]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +665,7 @@ func (x *SeedSelector) String() string {
 func (*SeedSelector) ProtoMessage() {}
 
 func (x *SeedSelector) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[9]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +678,7 @@ func (x *SeedSelector) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SeedSelector.ProtoReflect.Descriptor instead.
 func (*SeedSelector) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{9}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *SeedSelector) GetMatchLabels() map[string]string {
@@ -643,7 +714,7 @@ type LabelRequirement struct {
 
 func (x *LabelRequirement) Reset() {
 	*x = LabelRequirement{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[10]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -655,7 +726,7 @@ func (x *LabelRequirement) String() string {
 func (*LabelRequirement) ProtoMessage() {}
 
 func (x *LabelRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[10]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -668,7 +739,7 @@ func (x *LabelRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelRequirement.ProtoReflect.Descriptor instead.
 func (*LabelRequirement) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{10}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *LabelRequirement) GetKey() string {
@@ -703,7 +774,7 @@ type CloudProfileList struct {
 
 func (x *CloudProfileList) Reset() {
 	*x = CloudProfileList{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[11]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -715,7 +786,7 @@ func (x *CloudProfileList) String() string {
 func (*CloudProfileList) ProtoMessage() {}
 
 func (x *CloudProfileList) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[11]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -728,7 +799,7 @@ func (x *CloudProfileList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloudProfileList.ProtoReflect.Descriptor instead.
 func (*CloudProfileList) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{11}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CloudProfileList) GetItems() []*CloudProfile {
@@ -757,7 +828,7 @@ type CloudProfileEvent struct {
 
 func (x *CloudProfileEvent) Reset() {
 	*x = CloudProfileEvent{}
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[12]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +840,7 @@ func (x *CloudProfileEvent) String() string {
 func (*CloudProfileEvent) ProtoMessage() {}
 
 func (x *CloudProfileEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[12]
+	mi := &file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +853,7 @@ func (x *CloudProfileEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloudProfileEvent.ProtoReflect.Descriptor instead.
 func (*CloudProfileEvent) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{12}
+	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CloudProfileEvent) GetType() v1.EventType {
@@ -816,7 +887,7 @@ const file_coppice_coordinator_v1_cloud_profile_proto_rawDesc = "" +
 	"apiVersion\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x127\n" +
 	"\bmetadata\x18\x03 \x01(\v2\x1b.coppice.core.v1.ObjectMetaR\bmetadata\x12<\n" +
-	"\x04spec\x18\x04 \x01(\v2(.coppice.coordinator.v1.CloudProfileSpecR\x04spec\"\x90\x03\n" +
+	"\x04spec\x18\x04 \x01(\v2(.coppice.coordinator.v1.CloudProfileSpecR\x04spec\"\x9e\x04\n" +
 	"\x10CloudProfileSpec\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12G\n" +
 	"\n" +
@@ -825,7 +896,15 @@ const file_coppice_coordinator_v1_cloud_profile_proto_rawDesc = "" +
 	"\x0emachine_images\x18\x03 \x03(\v2).coppice.coordinator.v1.MachineImageOfferR\rmachineImages\x12H\n" +
 	"\rmachine_types\x18\x04 \x03(\v2#.coppice.coordinator.v1.MachineTypeR\fmachineTypes\x128\n" +
 	"\aregions\x18\x05 \x03(\v2\x1e.coppice.coordinator.v1.RegionR\aregions\x12I\n" +
-	"\rseed_selector\x18\x06 \x01(\v2$.coppice.coordinator.v1.SeedSelectorR\fseedSelector\"U\n" +
+	"\rseed_selector\x18\x06 \x01(\v2$.coppice.coordinator.v1.SeedSelectorR\fseedSelector\x12E\n" +
+	"\fvolume_types\x18\a \x03(\v2\".coppice.coordinator.v1.VolumeTypeR\vvolumeTypes\x12/\n" +
+	"\x11min_ready_seconds\x18\b \x01(\x05H\x00R\x0fminReadySeconds\x88\x01\x01B\x14\n" +
+	"\x12_min_ready_seconds\"H\n" +
+	"\n" +
+	"VolumeType\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\x06usable\x18\x02 \x01(\bH\x00R\x06usable\x88\x01\x01B\t\n" +
+	"\a_usable\"U\n" +
 	"\x0fKubernetesOffer\x12B\n" +
 	"\bversions\x18\x01 \x03(\v2&.coppice.coordinator.v1.OfferedVersionR\bversions\"\xc6\x01\n" +
 	"\x0eOfferedVersion\x12\x18\n" +
@@ -889,65 +968,67 @@ func file_coppice_coordinator_v1_cloud_profile_proto_rawDescGZIP() []byte {
 	return file_coppice_coordinator_v1_cloud_profile_proto_rawDescData
 }
 
-var file_coppice_coordinator_v1_cloud_profile_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_coppice_coordinator_v1_cloud_profile_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_coppice_coordinator_v1_cloud_profile_proto_goTypes = []any{
 	(*CloudProfile)(nil),          // 0: coppice.coordinator.v1.CloudProfile
 	(*CloudProfileSpec)(nil),      // 1: coppice.coordinator.v1.CloudProfileSpec
-	(*KubernetesOffer)(nil),       // 2: coppice.coordinator.v1.KubernetesOffer
-	(*OfferedVersion)(nil),        // 3: coppice.coordinator.v1.OfferedVersion
-	(*Cri)(nil),                   // 4: coppice.coordinator.v1.Cri
-	(*MachineImageOffer)(nil),     // 5: coppice.coordinator.v1.MachineImageOffer
-	(*MachineType)(nil),           // 6: coppice.coordinator.v1.MachineType
-	(*Region)(nil),                // 7: coppice.coordinator.v1.Region
-	(*Zone)(nil),                  // 8: coppice.coordinator.v1.Zone
-	(*SeedSelector)(nil),          // 9: coppice.coordinator.v1.SeedSelector
-	(*LabelRequirement)(nil),      // 10: coppice.coordinator.v1.LabelRequirement
-	(*CloudProfileList)(nil),      // 11: coppice.coordinator.v1.CloudProfileList
-	(*CloudProfileEvent)(nil),     // 12: coppice.coordinator.v1.CloudProfileEvent
-	nil,                           // 13: coppice.coordinator.v1.SeedSelector.MatchLabelsEntry
-	(*v1.ObjectMeta)(nil),         // 14: coppice.core.v1.ObjectMeta
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(v1.EventType)(0),             // 16: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 17: coppice.core.v1.GetRequest
-	(*v1.ListRequest)(nil),        // 18: coppice.core.v1.ListRequest
-	(*v1.DeleteRequest)(nil),      // 19: coppice.core.v1.DeleteRequest
-	(*v1.WatchRequest)(nil),       // 20: coppice.core.v1.WatchRequest
+	(*VolumeType)(nil),            // 2: coppice.coordinator.v1.VolumeType
+	(*KubernetesOffer)(nil),       // 3: coppice.coordinator.v1.KubernetesOffer
+	(*OfferedVersion)(nil),        // 4: coppice.coordinator.v1.OfferedVersion
+	(*Cri)(nil),                   // 5: coppice.coordinator.v1.Cri
+	(*MachineImageOffer)(nil),     // 6: coppice.coordinator.v1.MachineImageOffer
+	(*MachineType)(nil),           // 7: coppice.coordinator.v1.MachineType
+	(*Region)(nil),                // 8: coppice.coordinator.v1.Region
+	(*Zone)(nil),                  // 9: coppice.coordinator.v1.Zone
+	(*SeedSelector)(nil),          // 10: coppice.coordinator.v1.SeedSelector
+	(*LabelRequirement)(nil),      // 11: coppice.coordinator.v1.LabelRequirement
+	(*CloudProfileList)(nil),      // 12: coppice.coordinator.v1.CloudProfileList
+	(*CloudProfileEvent)(nil),     // 13: coppice.coordinator.v1.CloudProfileEvent
+	nil,                           // 14: coppice.coordinator.v1.SeedSelector.MatchLabelsEntry
+	(*v1.ObjectMeta)(nil),         // 15: coppice.core.v1.ObjectMeta
+	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
+	(v1.EventType)(0),             // 17: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 18: coppice.core.v1.GetRequest
+	(*v1.ListRequest)(nil),        // 19: coppice.core.v1.ListRequest
+	(*v1.DeleteRequest)(nil),      // 20: coppice.core.v1.DeleteRequest
+	(*v1.WatchRequest)(nil),       // 21: coppice.core.v1.WatchRequest
 }
 var file_coppice_coordinator_v1_cloud_profile_proto_depIdxs = []int32{
-	14, // 0: coppice.coordinator.v1.CloudProfile.metadata:type_name -> coppice.core.v1.ObjectMeta
+	15, // 0: coppice.coordinator.v1.CloudProfile.metadata:type_name -> coppice.core.v1.ObjectMeta
 	1,  // 1: coppice.coordinator.v1.CloudProfile.spec:type_name -> coppice.coordinator.v1.CloudProfileSpec
-	2,  // 2: coppice.coordinator.v1.CloudProfileSpec.kubernetes:type_name -> coppice.coordinator.v1.KubernetesOffer
-	5,  // 3: coppice.coordinator.v1.CloudProfileSpec.machine_images:type_name -> coppice.coordinator.v1.MachineImageOffer
-	6,  // 4: coppice.coordinator.v1.CloudProfileSpec.machine_types:type_name -> coppice.coordinator.v1.MachineType
-	7,  // 5: coppice.coordinator.v1.CloudProfileSpec.regions:type_name -> coppice.coordinator.v1.Region
-	9,  // 6: coppice.coordinator.v1.CloudProfileSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
-	3,  // 7: coppice.coordinator.v1.KubernetesOffer.versions:type_name -> coppice.coordinator.v1.OfferedVersion
-	15, // 8: coppice.coordinator.v1.OfferedVersion.expiration_date:type_name -> google.protobuf.Timestamp
-	4,  // 9: coppice.coordinator.v1.OfferedVersion.cri:type_name -> coppice.coordinator.v1.Cri
-	3,  // 10: coppice.coordinator.v1.MachineImageOffer.versions:type_name -> coppice.coordinator.v1.OfferedVersion
-	8,  // 11: coppice.coordinator.v1.Region.zones:type_name -> coppice.coordinator.v1.Zone
-	13, // 12: coppice.coordinator.v1.SeedSelector.match_labels:type_name -> coppice.coordinator.v1.SeedSelector.MatchLabelsEntry
-	10, // 13: coppice.coordinator.v1.SeedSelector.match_expressions:type_name -> coppice.coordinator.v1.LabelRequirement
-	0,  // 14: coppice.coordinator.v1.CloudProfileList.items:type_name -> coppice.coordinator.v1.CloudProfile
-	16, // 15: coppice.coordinator.v1.CloudProfileEvent.type:type_name -> coppice.core.v1.EventType
-	0,  // 16: coppice.coordinator.v1.CloudProfileEvent.object:type_name -> coppice.coordinator.v1.CloudProfile
-	0,  // 17: coppice.coordinator.v1.CloudProfileService.Create:input_type -> coppice.coordinator.v1.CloudProfile
-	17, // 18: coppice.coordinator.v1.CloudProfileService.Get:input_type -> coppice.core.v1.GetRequest
-	18, // 19: coppice.coordinator.v1.CloudProfileService.List:input_type -> coppice.core.v1.ListRequest
-	0,  // 20: coppice.coordinator.v1.CloudProfileService.Update:input_type -> coppice.coordinator.v1.CloudProfile
-	19, // 21: coppice.coordinator.v1.CloudProfileService.Delete:input_type -> coppice.core.v1.DeleteRequest
-	20, // 22: coppice.coordinator.v1.CloudProfileService.Watch:input_type -> coppice.core.v1.WatchRequest
-	0,  // 23: coppice.coordinator.v1.CloudProfileService.Create:output_type -> coppice.coordinator.v1.CloudProfile
-	0,  // 24: coppice.coordinator.v1.CloudProfileService.Get:output_type -> coppice.coordinator.v1.CloudProfile
-	11, // 25: coppice.coordinator.v1.CloudProfileService.List:output_type -> coppice.coordinator.v1.CloudProfileList
-	0,  // 26: coppice.coordinator.v1.CloudProfileService.Update:output_type -> coppice.coordinator.v1.CloudProfile
-	0,  // 27: coppice.coordinator.v1.CloudProfileService.Delete:output_type -> coppice.coordinator.v1.CloudProfile
-	12, // 28: coppice.coordinator.v1.CloudProfileService.Watch:output_type -> coppice.coordinator.v1.CloudProfileEvent
-	23, // [23:29] is the sub-list for method output_type
-	17, // [17:23] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	3,  // 2: coppice.coordinator.v1.CloudProfileSpec.kubernetes:type_name -> coppice.coordinator.v1.KubernetesOffer
+	6,  // 3: coppice.coordinator.v1.CloudProfileSpec.machine_images:type_name -> coppice.coordinator.v1.MachineImageOffer
+	7,  // 4: coppice.coordinator.v1.CloudProfileSpec.machine_types:type_name -> coppice.coordinator.v1.MachineType
+	8,  // 5: coppice.coordinator.v1.CloudProfileSpec.regions:type_name -> coppice.coordinator.v1.Region
+	10, // 6: coppice.coordinator.v1.CloudProfileSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
+	2,  // 7: coppice.coordinator.v1.CloudProfileSpec.volume_types:type_name -> coppice.coordinator.v1.VolumeType
+	4,  // 8: coppice.coordinator.v1.KubernetesOffer.versions:type_name -> coppice.coordinator.v1.OfferedVersion
+	16, // 9: coppice.coordinator.v1.OfferedVersion.expiration_date:type_name -> google.protobuf.Timestamp
+	5,  // 10: coppice.coordinator.v1.OfferedVersion.cri:type_name -> coppice.coordinator.v1.Cri
+	4,  // 11: coppice.coordinator.v1.MachineImageOffer.versions:type_name -> coppice.coordinator.v1.OfferedVersion
+	9,  // 12: coppice.coordinator.v1.Region.zones:type_name -> coppice.coordinator.v1.Zone
+	14, // 13: coppice.coordinator.v1.SeedSelector.match_labels:type_name -> coppice.coordinator.v1.SeedSelector.MatchLabelsEntry
+	11, // 14: coppice.coordinator.v1.SeedSelector.match_expressions:type_name -> coppice.coordinator.v1.LabelRequirement
+	0,  // 15: coppice.coordinator.v1.CloudProfileList.items:type_name -> coppice.coordinator.v1.CloudProfile
+	17, // 16: coppice.coordinator.v1.CloudProfileEvent.type:type_name -> coppice.core.v1.EventType
+	0,  // 17: coppice.coordinator.v1.CloudProfileEvent.object:type_name -> coppice.coordinator.v1.CloudProfile
+	0,  // 18: coppice.coordinator.v1.CloudProfileService.Create:input_type -> coppice.coordinator.v1.CloudProfile
+	18, // 19: coppice.coordinator.v1.CloudProfileService.Get:input_type -> coppice.core.v1.GetRequest
+	19, // 20: coppice.coordinator.v1.CloudProfileService.List:input_type -> coppice.core.v1.ListRequest
+	0,  // 21: coppice.coordinator.v1.CloudProfileService.Update:input_type -> coppice.coordinator.v1.CloudProfile
+	20, // 22: coppice.coordinator.v1.CloudProfileService.Delete:input_type -> coppice.core.v1.DeleteRequest
+	21, // 23: coppice.coordinator.v1.CloudProfileService.Watch:input_type -> coppice.core.v1.WatchRequest
+	0,  // 24: coppice.coordinator.v1.CloudProfileService.Create:output_type -> coppice.coordinator.v1.CloudProfile
+	0,  // 25: coppice.coordinator.v1.CloudProfileService.Get:output_type -> coppice.coordinator.v1.CloudProfile
+	12, // 26: coppice.coordinator.v1.CloudProfileService.List:output_type -> coppice.coordinator.v1.CloudProfileList
+	0,  // 27: coppice.coordinator.v1.CloudProfileService.Update:output_type -> coppice.coordinator.v1.CloudProfile
+	0,  // 28: coppice.coordinator.v1.CloudProfileService.Delete:output_type -> coppice.coordinator.v1.CloudProfile
+	13, // 29: coppice.coordinator.v1.CloudProfileService.Watch:output_type -> coppice.coordinator.v1.CloudProfileEvent
+	24, // [24:30] is the sub-list for method output_type
+	18, // [18:24] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_coppice_coordinator_v1_cloud_profile_proto_init() }
@@ -955,14 +1036,16 @@ func file_coppice_coordinator_v1_cloud_profile_proto_init() {
 	if File_coppice_coordinator_v1_cloud_profile_proto != nil {
 		return
 	}
-	file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[6].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[1].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[2].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_cloud_profile_proto_msgTypes[7].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_coordinator_v1_cloud_profile_proto_rawDesc), len(file_coppice_coordinator_v1_cloud_profile_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -308,6 +308,7 @@ type Kubernetes struct {
 	KubeControllerManager *KubeControllerManager `protobuf:"bytes,2,opt,name=kube_controller_manager,json=kubeControllerManager,proto3" json:"kube_controller_manager,omitempty"`
 	Kubelet               *v1.KubeletConfig      `protobuf:"bytes,3,opt,name=kubelet,proto3" json:"kubelet,omitempty"`
 	KubeProxy             *KubeProxy             `protobuf:"bytes,4,opt,name=kube_proxy,json=kubeProxy,proto3" json:"kube_proxy,omitempty"`
+	ClusterAutoscaler     *ClusterAutoscaler     `protobuf:"bytes,5,opt,name=cluster_autoscaler,json=clusterAutoscaler,proto3" json:"cluster_autoscaler,omitempty"`
 	unknownFields         protoimpl.UnknownFields
 	sizeCache             protoimpl.SizeCache
 }
@@ -370,18 +371,91 @@ func (x *Kubernetes) GetKubeProxy() *KubeProxy {
 	return nil
 }
 
+func (x *Kubernetes) GetClusterAutoscaler() *ClusterAutoscaler {
+	if x != nil {
+		return x.ClusterAutoscaler
+	}
+	return nil
+}
+
+// ClusterAutoscaler says when a pool whose maximum exceeds its minimum shrinks.
+type ClusterAutoscaler struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A node is underused while its pods request less than this share of it. Defaults to 0.5.
+	ScaleDownUtilizationThreshold *float64 `protobuf:"fixed64,1,opt,name=scale_down_utilization_threshold,json=scaleDownUtilizationThreshold,proto3,oneof" json:"scale_down_utilization_threshold,omitempty"`
+	// How long it must have been so. Defaults to 30m.
+	ScaleDownUnneededTime string `protobuf:"bytes,2,opt,name=scale_down_unneeded_time,json=scaleDownUnneededTime,proto3" json:"scale_down_unneeded_time,omitempty"`
+	// How long after growing no node is removed. Defaults to 1h.
+	ScaleDownDelayAfterAdd string `protobuf:"bytes,3,opt,name=scale_down_delay_after_add,json=scaleDownDelayAfterAdd,proto3" json:"scale_down_delay_after_add,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
+}
+
+func (x *ClusterAutoscaler) Reset() {
+	*x = ClusterAutoscaler{}
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterAutoscaler) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterAutoscaler) ProtoMessage() {}
+
+func (x *ClusterAutoscaler) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterAutoscaler.ProtoReflect.Descriptor instead.
+func (*ClusterAutoscaler) Descriptor() ([]byte, []int) {
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ClusterAutoscaler) GetScaleDownUtilizationThreshold() float64 {
+	if x != nil && x.ScaleDownUtilizationThreshold != nil {
+		return *x.ScaleDownUtilizationThreshold
+	}
+	return 0
+}
+
+func (x *ClusterAutoscaler) GetScaleDownUnneededTime() string {
+	if x != nil {
+		return x.ScaleDownUnneededTime
+	}
+	return ""
+}
+
+func (x *ClusterAutoscaler) GetScaleDownDelayAfterAdd() string {
+	if x != nil {
+		return x.ScaleDownDelayAfterAdd
+	}
+	return ""
+}
+
 // KubeControllerManager configures the controller manager.
 type KubeControllerManager struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Defaults to a range twice the size of the largest maxPods.
 	NodeCidrMaskSize *int32 `protobuf:"varint,1,opt,name=node_cidr_mask_size,json=nodeCIDRMaskSize,proto3,oneof" json:"node_cidr_mask_size,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// How long a silent node still counts as Ready. Defaults to 40s.
+	NodeMonitorGracePeriod string `protobuf:"bytes,2,opt,name=node_monitor_grace_period,json=nodeMonitorGracePeriod,proto3" json:"node_monitor_grace_period,omitempty"`
+	unknownFields          protoimpl.UnknownFields
+	sizeCache              protoimpl.SizeCache
 }
 
 func (x *KubeControllerManager) Reset() {
 	*x = KubeControllerManager{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[4]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +467,7 @@ func (x *KubeControllerManager) String() string {
 func (*KubeControllerManager) ProtoMessage() {}
 
 func (x *KubeControllerManager) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[4]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +480,7 @@ func (x *KubeControllerManager) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubeControllerManager.ProtoReflect.Descriptor instead.
 func (*KubeControllerManager) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{4}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *KubeControllerManager) GetNodeCidrMaskSize() int32 {
@@ -414,6 +488,13 @@ func (x *KubeControllerManager) GetNodeCidrMaskSize() int32 {
 		return *x.NodeCidrMaskSize
 	}
 	return 0
+}
+
+func (x *KubeControllerManager) GetNodeMonitorGracePeriod() string {
+	if x != nil {
+		return x.NodeMonitorGracePeriod
+	}
+	return ""
 }
 
 // KubeProxy configures kube-proxy.
@@ -429,7 +510,7 @@ type KubeProxy struct {
 
 func (x *KubeProxy) Reset() {
 	*x = KubeProxy{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[5]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -441,7 +522,7 @@ func (x *KubeProxy) String() string {
 func (*KubeProxy) ProtoMessage() {}
 
 func (x *KubeProxy) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[5]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -454,7 +535,7 @@ func (x *KubeProxy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubeProxy.ProtoReflect.Descriptor instead.
 func (*KubeProxy) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{5}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *KubeProxy) GetEnabled() bool {
@@ -486,7 +567,7 @@ type Networking struct {
 
 func (x *Networking) Reset() {
 	*x = Networking{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[6]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -498,7 +579,7 @@ func (x *Networking) String() string {
 func (*Networking) ProtoMessage() {}
 
 func (x *Networking) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[6]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -511,7 +592,7 @@ func (x *Networking) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Networking.ProtoReflect.Descriptor instead.
 func (*Networking) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{6}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Networking) GetType() string {
@@ -569,7 +650,7 @@ type Provider struct {
 
 func (x *Provider) Reset() {
 	*x = Provider{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[7]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -581,7 +662,7 @@ func (x *Provider) String() string {
 func (*Provider) ProtoMessage() {}
 
 func (x *Provider) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[7]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -594,7 +675,7 @@ func (x *Provider) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Provider.ProtoReflect.Descriptor instead.
 func (*Provider) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{7}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Provider) GetType() string {
@@ -638,14 +719,21 @@ type WorkerPool struct {
 	SystemComponents         *SystemComponents `protobuf:"bytes,13,opt,name=system_components,json=systemComponents,proto3" json:"system_components,omitempty"`
 	MachineControllerManager *MachineTimeouts  `protobuf:"bytes,14,opt,name=machine_controller_manager,json=machineControllerManager,proto3" json:"machine_controller_manager,omitempty"`
 	// Always AutoRollingUpdate.
-	UpdateStrategy string `protobuf:"bytes,15,opt,name=update_strategy,json=updateStrategy,proto3" json:"update_strategy,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	UpdateStrategy string     `protobuf:"bytes,15,opt,name=update_strategy,json=updateStrategy,proto3" json:"update_strategy,omitempty"`
+	Volume         *v1.Volume `protobuf:"bytes,16,opt,name=volume,proto3" json:"volume,omitempty"`
+	// Settings of the provider for each machine.
+	ProviderConfig *structpb.Struct `protobuf:"bytes,17,opt,name=provider_config,json=providerConfig,proto3" json:"provider_config,omitempty"`
+	// Overrides the shoot's settings.
+	ClusterAutoscaler *ClusterAutoscaler `protobuf:"bytes,18,opt,name=cluster_autoscaler,json=clusterAutoscaler,proto3" json:"cluster_autoscaler,omitempty"`
+	// Holds back changes to machines. Scaling and repair go on.
+	RolloutPaused bool `protobuf:"varint,19,opt,name=rollout_paused,json=rolloutPaused,proto3" json:"rollout_paused,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WorkerPool) Reset() {
 	*x = WorkerPool{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[8]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -657,7 +745,7 @@ func (x *WorkerPool) String() string {
 func (*WorkerPool) ProtoMessage() {}
 
 func (x *WorkerPool) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[8]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -670,7 +758,7 @@ func (x *WorkerPool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerPool.ProtoReflect.Descriptor instead.
 func (*WorkerPool) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{8}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WorkerPool) GetName() string {
@@ -778,6 +866,34 @@ func (x *WorkerPool) GetUpdateStrategy() string {
 	return ""
 }
 
+func (x *WorkerPool) GetVolume() *v1.Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *WorkerPool) GetProviderConfig() *structpb.Struct {
+	if x != nil {
+		return x.ProviderConfig
+	}
+	return nil
+}
+
+func (x *WorkerPool) GetClusterAutoscaler() *ClusterAutoscaler {
+	if x != nil {
+		return x.ClusterAutoscaler
+	}
+	return nil
+}
+
+func (x *WorkerPool) GetRolloutPaused() bool {
+	if x != nil {
+		return x.RolloutPaused
+	}
+	return false
+}
+
 // Machine is what a pool's machines are made from.
 type Machine struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -790,7 +906,7 @@ type Machine struct {
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[9]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -802,7 +918,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[9]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -815,7 +931,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{9}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Machine) GetType() string {
@@ -850,7 +966,7 @@ type MachineImage struct {
 
 func (x *MachineImage) Reset() {
 	*x = MachineImage{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[10]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +978,7 @@ func (x *MachineImage) String() string {
 func (*MachineImage) ProtoMessage() {}
 
 func (x *MachineImage) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[10]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +991,7 @@ func (x *MachineImage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineImage.ProtoReflect.Descriptor instead.
 func (*MachineImage) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{10}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *MachineImage) GetName() string {
@@ -903,7 +1019,7 @@ type PoolKubernetes struct {
 
 func (x *PoolKubernetes) Reset() {
 	*x = PoolKubernetes{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[11]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +1031,7 @@ func (x *PoolKubernetes) String() string {
 func (*PoolKubernetes) ProtoMessage() {}
 
 func (x *PoolKubernetes) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[11]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1044,7 @@ func (x *PoolKubernetes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PoolKubernetes.ProtoReflect.Descriptor instead.
 func (*PoolKubernetes) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{11}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PoolKubernetes) GetVersion() string {
@@ -956,7 +1072,7 @@ type SystemComponents struct {
 
 func (x *SystemComponents) Reset() {
 	*x = SystemComponents{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[12]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1084,7 @@ func (x *SystemComponents) String() string {
 func (*SystemComponents) ProtoMessage() {}
 
 func (x *SystemComponents) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[12]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1097,7 @@ func (x *SystemComponents) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SystemComponents.ProtoReflect.Descriptor instead.
 func (*SystemComponents) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{12}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SystemComponents) GetAllow() bool {
@@ -997,13 +1113,15 @@ type MachineTimeouts struct {
 	MachineDrainTimeout    string                 `protobuf:"bytes,1,opt,name=machine_drain_timeout,json=machineDrainTimeout,proto3" json:"machine_drain_timeout,omitempty"`
 	MachineHealthTimeout   string                 `protobuf:"bytes,2,opt,name=machine_health_timeout,json=machineHealthTimeout,proto3" json:"machine_health_timeout,omitempty"`
 	MachineCreationTimeout string                 `protobuf:"bytes,3,opt,name=machine_creation_timeout,json=machineCreationTimeout,proto3" json:"machine_creation_timeout,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// How long a new node must be Ready before an old one goes. Defaults to the profile's.
+	MinReadySeconds *int32 `protobuf:"varint,4,opt,name=min_ready_seconds,json=minReadySeconds,proto3,oneof" json:"min_ready_seconds,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *MachineTimeouts) Reset() {
 	*x = MachineTimeouts{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[13]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1015,7 +1133,7 @@ func (x *MachineTimeouts) String() string {
 func (*MachineTimeouts) ProtoMessage() {}
 
 func (x *MachineTimeouts) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[13]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1028,7 +1146,7 @@ func (x *MachineTimeouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineTimeouts.ProtoReflect.Descriptor instead.
 func (*MachineTimeouts) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{13}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *MachineTimeouts) GetMachineDrainTimeout() string {
@@ -1052,6 +1170,13 @@ func (x *MachineTimeouts) GetMachineCreationTimeout() string {
 	return ""
 }
 
+func (x *MachineTimeouts) GetMinReadySeconds() int32 {
+	if x != nil && x.MinReadySeconds != nil {
+		return *x.MinReadySeconds
+	}
+	return 0
+}
+
 // Extension asks for an add-on by type.
 type Extension struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
@@ -1064,7 +1189,7 @@ type Extension struct {
 
 func (x *Extension) Reset() {
 	*x = Extension{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[14]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1076,7 +1201,7 @@ func (x *Extension) String() string {
 func (*Extension) ProtoMessage() {}
 
 func (x *Extension) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[14]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1089,7 +1214,7 @@ func (x *Extension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Extension.ProtoReflect.Descriptor instead.
 func (*Extension) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{14}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Extension) GetType() string {
@@ -1133,13 +1258,17 @@ type ShootStatus struct {
 	ObservedSecretEtag string `protobuf:"bytes,9,opt,name=observed_secret_etag,json=observedSecretEtag,proto3" json:"observed_secret_etag,omitempty"`
 	// When the current run of errors began.
 	RetryCycleStartTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=retry_cycle_start_time,json=retryCycleStartTime,proto3" json:"retry_cycle_start_time,omitempty"`
-	unknownFields       protoimpl.UnknownFields
-	sizeCache           protoimpl.SizeCache
+	// The version that the control plane runs, or is first being started with.
+	KubernetesVersion string `protobuf:"bytes,11,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
+	// Nothing of this shoot is real.
+	Simulated     bool `protobuf:"varint,12,opt,name=simulated,proto3" json:"simulated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShootStatus) Reset() {
 	*x = ShootStatus{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[15]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1151,7 +1280,7 @@ func (x *ShootStatus) String() string {
 func (*ShootStatus) ProtoMessage() {}
 
 func (x *ShootStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[15]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1164,7 +1293,7 @@ func (x *ShootStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShootStatus.ProtoReflect.Descriptor instead.
 func (*ShootStatus) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{15}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ShootStatus) GetObservedGeneration() int32 {
@@ -1237,6 +1366,20 @@ func (x *ShootStatus) GetRetryCycleStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *ShootStatus) GetKubernetesVersion() string {
+	if x != nil {
+		return x.KubernetesVersion
+	}
+	return ""
+}
+
+func (x *ShootStatus) GetSimulated() bool {
+	if x != nil {
+		return x.Simulated
+	}
+	return false
+}
+
 // LastOperation is the flow that runs, or ran last.
 type LastOperation struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1254,7 +1397,7 @@ type LastOperation struct {
 
 func (x *LastOperation) Reset() {
 	*x = LastOperation{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[16]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1266,7 +1409,7 @@ func (x *LastOperation) String() string {
 func (*LastOperation) ProtoMessage() {}
 
 func (x *LastOperation) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[16]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1279,7 +1422,7 @@ func (x *LastOperation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastOperation.ProtoReflect.Descriptor instead.
 func (*LastOperation) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{16}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LastOperation) GetType() string {
@@ -1329,7 +1472,7 @@ type LastError struct {
 
 func (x *LastError) Reset() {
 	*x = LastError{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[17]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1341,7 +1484,7 @@ func (x *LastError) String() string {
 func (*LastError) ProtoMessage() {}
 
 func (x *LastError) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[17]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1354,7 +1497,7 @@ func (x *LastError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LastError.ProtoReflect.Descriptor instead.
 func (*LastError) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{17}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LastError) GetTaskId() string {
@@ -1393,7 +1536,7 @@ type Step struct {
 
 func (x *Step) Reset() {
 	*x = Step{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[18]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1405,7 +1548,7 @@ func (x *Step) String() string {
 func (*Step) ProtoMessage() {}
 
 func (x *Step) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[18]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1418,7 +1561,7 @@ func (x *Step) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Step.ProtoReflect.Descriptor instead.
 func (*Step) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{18}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Step) GetName() string {
@@ -1469,7 +1612,7 @@ type KubeconfigRequest struct {
 
 func (x *KubeconfigRequest) Reset() {
 	*x = KubeconfigRequest{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[19]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1481,7 +1624,7 @@ func (x *KubeconfigRequest) String() string {
 func (*KubeconfigRequest) ProtoMessage() {}
 
 func (x *KubeconfigRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[19]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1494,7 +1637,7 @@ func (x *KubeconfigRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KubeconfigRequest.ProtoReflect.Descriptor instead.
 func (*KubeconfigRequest) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{19}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *KubeconfigRequest) GetProject() string {
@@ -1529,7 +1672,7 @@ type Kubeconfig struct {
 
 func (x *Kubeconfig) Reset() {
 	*x = Kubeconfig{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[20]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1684,7 @@ func (x *Kubeconfig) String() string {
 func (*Kubeconfig) ProtoMessage() {}
 
 func (x *Kubeconfig) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[20]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1697,7 @@ func (x *Kubeconfig) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Kubeconfig.ProtoReflect.Descriptor instead.
 func (*Kubeconfig) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{20}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Kubeconfig) GetKubeconfig() string {
@@ -1583,7 +1726,7 @@ type ImageChunk struct {
 
 func (x *ImageChunk) Reset() {
 	*x = ImageChunk{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[21]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1595,7 +1738,7 @@ func (x *ImageChunk) String() string {
 func (*ImageChunk) ProtoMessage() {}
 
 func (x *ImageChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[21]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1608,7 +1751,7 @@ func (x *ImageChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageChunk.ProtoReflect.Descriptor instead.
 func (*ImageChunk) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{21}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ImageChunk) GetProject() string {
@@ -1632,6 +1775,67 @@ func (x *ImageChunk) GetData() []byte {
 	return nil
 }
 
+// ReplaceMachineRequest names a machine of a shoot.
+type ReplaceMachineRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Project       string                 `protobuf:"bytes,1,opt,name=project,proto3" json:"project,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Machine       string                 `protobuf:"bytes,3,opt,name=machine,proto3" json:"machine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplaceMachineRequest) Reset() {
+	*x = ReplaceMachineRequest{}
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplaceMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplaceMachineRequest) ProtoMessage() {}
+
+func (x *ReplaceMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplaceMachineRequest.ProtoReflect.Descriptor instead.
+func (*ReplaceMachineRequest) Descriptor() ([]byte, []int) {
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ReplaceMachineRequest) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *ReplaceMachineRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReplaceMachineRequest) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
 // ShootList is one page.
 type ShootList struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1643,7 +1847,7 @@ type ShootList struct {
 
 func (x *ShootList) Reset() {
 	*x = ShootList{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[22]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1859,7 @@ func (x *ShootList) String() string {
 func (*ShootList) ProtoMessage() {}
 
 func (x *ShootList) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[22]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1872,7 @@ func (x *ShootList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShootList.ProtoReflect.Descriptor instead.
 func (*ShootList) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{22}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ShootList) GetItems() []*Shoot {
@@ -1697,7 +1901,7 @@ type ShootEvent struct {
 
 func (x *ShootEvent) Reset() {
 	*x = ShootEvent{}
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[23]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1913,7 @@ func (x *ShootEvent) String() string {
 func (*ShootEvent) ProtoMessage() {}
 
 func (x *ShootEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[23]
+	mi := &file_coppice_coordinator_v1_shoot_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +1926,7 @@ func (x *ShootEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShootEvent.ProtoReflect.Descriptor instead.
 func (*ShootEvent) Descriptor() ([]byte, []int) {
-	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{23}
+	return file_coppice_coordinator_v1_shoot_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ShootEvent) GetType() v1.EventType {
@@ -1781,16 +1985,23 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"extensions\"?\n" +
 	"\x15CloudProfileReference\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x89\x02\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xe3\x02\n" +
 	"\n" +
 	"Kubernetes\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12e\n" +
 	"\x17kube_controller_manager\x18\x02 \x01(\v2-.coppice.coordinator.v1.KubeControllerManagerR\x15kubeControllerManager\x128\n" +
 	"\akubelet\x18\x03 \x01(\v2\x1e.coppice.core.v1.KubeletConfigR\akubelet\x12@\n" +
 	"\n" +
-	"kube_proxy\x18\x04 \x01(\v2!.coppice.coordinator.v1.KubeProxyR\tkubeProxy\"c\n" +
+	"kube_proxy\x18\x04 \x01(\v2!.coppice.coordinator.v1.KubeProxyR\tkubeProxy\x12X\n" +
+	"\x12cluster_autoscaler\x18\x05 \x01(\v2).coppice.coordinator.v1.ClusterAutoscalerR\x11clusterAutoscaler\"\xfb\x01\n" +
+	"\x11ClusterAutoscaler\x12L\n" +
+	" scale_down_utilization_threshold\x18\x01 \x01(\x01H\x00R\x1dscaleDownUtilizationThreshold\x88\x01\x01\x127\n" +
+	"\x18scale_down_unneeded_time\x18\x02 \x01(\tR\x15scaleDownUnneededTime\x12:\n" +
+	"\x1ascale_down_delay_after_add\x18\x03 \x01(\tR\x16scaleDownDelayAfterAddB#\n" +
+	"!_scale_down_utilization_threshold\"\x9e\x01\n" +
 	"\x15KubeControllerManager\x122\n" +
-	"\x13node_cidr_mask_size\x18\x01 \x01(\x05H\x00R\x10nodeCIDRMaskSize\x88\x01\x01B\x16\n" +
+	"\x13node_cidr_mask_size\x18\x01 \x01(\x05H\x00R\x10nodeCIDRMaskSize\x88\x01\x01\x129\n" +
+	"\x19node_monitor_grace_period\x18\x02 \x01(\tR\x16nodeMonitorGracePeriodB\x16\n" +
 	"\x14_node_cidr_mask_size\"J\n" +
 	"\tKubeProxy\x12\x1d\n" +
 	"\aenabled\x18\x01 \x01(\bH\x00R\aenabled\x88\x01\x01\x12\x12\n" +
@@ -1809,7 +2020,7 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\bProvider\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12L\n" +
 	"\x15infrastructure_config\x18\x02 \x01(\v2\x17.google.protobuf.StructR\x14infrastructureConfig\x12<\n" +
-	"\aworkers\x18\x03 \x03(\v2\".coppice.coordinator.v1.WorkerPoolR\aworkers\"\xc3\a\n" +
+	"\aworkers\x18\x03 \x03(\v2\".coppice.coordinator.v1.WorkerPoolR\aworkers\"\xb7\t\n" +
 	"\n" +
 	"WorkerPool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x129\n" +
@@ -1829,7 +2040,11 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"kubernetes\x12U\n" +
 	"\x11system_components\x18\r \x01(\v2(.coppice.coordinator.v1.SystemComponentsR\x10systemComponents\x12e\n" +
 	"\x1amachine_controller_manager\x18\x0e \x01(\v2'.coppice.coordinator.v1.MachineTimeoutsR\x18machineControllerManager\x12'\n" +
-	"\x0fupdate_strategy\x18\x0f \x01(\tR\x0eupdateStrategy\x1a9\n" +
+	"\x0fupdate_strategy\x18\x0f \x01(\tR\x0eupdateStrategy\x12/\n" +
+	"\x06volume\x18\x10 \x01(\v2\x17.coppice.core.v1.VolumeR\x06volume\x12@\n" +
+	"\x0fprovider_config\x18\x11 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\x12X\n" +
+	"\x12cluster_autoscaler\x18\x12 \x01(\v2).coppice.coordinator.v1.ClusterAutoscalerR\x11clusterAutoscaler\x12%\n" +
+	"\x0erollout_paused\x18\x13 \x01(\bR\rrolloutPaused\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
@@ -1848,15 +2063,17 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\akubelet\x18\x02 \x01(\v2\x1e.coppice.core.v1.KubeletConfigR\akubelet\"7\n" +
 	"\x10SystemComponents\x12\x19\n" +
 	"\x05allow\x18\x01 \x01(\bH\x00R\x05allow\x88\x01\x01B\b\n" +
-	"\x06_allow\"\xb5\x01\n" +
+	"\x06_allow\"\xfc\x01\n" +
 	"\x0fMachineTimeouts\x122\n" +
 	"\x15machine_drain_timeout\x18\x01 \x01(\tR\x13machineDrainTimeout\x124\n" +
 	"\x16machine_health_timeout\x18\x02 \x01(\tR\x14machineHealthTimeout\x128\n" +
-	"\x18machine_creation_timeout\x18\x03 \x01(\tR\x16machineCreationTimeout\"}\n" +
+	"\x18machine_creation_timeout\x18\x03 \x01(\tR\x16machineCreationTimeout\x12/\n" +
+	"\x11min_ready_seconds\x18\x04 \x01(\x05H\x00R\x0fminReadySeconds\x88\x01\x01B\x14\n" +
+	"\x12_min_ready_seconds\"}\n" +
 	"\tExtension\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x1a\n" +
 	"\bdisabled\x18\x02 \x01(\bR\bdisabled\x12@\n" +
-	"\x0fprovider_config\x18\x03 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\xd0\x04\n" +
+	"\x0fprovider_config\x18\x03 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\x9d\x05\n" +
 	"\vShootStatus\x12/\n" +
 	"\x13observed_generation\x18\x01 \x01(\x05R\x12observedGeneration\x12L\n" +
 	"\x0elast_operation\x18\x02 \x01(\v2%.coppice.coordinator.v1.LastOperationR\rlastOperation\x12B\n" +
@@ -1871,7 +2088,9 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\bendpoint\x18\b \x01(\tR\bendpoint\x120\n" +
 	"\x14observed_secret_etag\x18\t \x01(\tR\x12observedSecretEtag\x12O\n" +
 	"\x16retry_cycle_start_time\x18\n" +
-	" \x01(\v2\x1a.google.protobuf.TimestampR\x13retryCycleStartTime\"\xbd\x01\n" +
+	" \x01(\v2\x1a.google.protobuf.TimestampR\x13retryCycleStartTime\x12-\n" +
+	"\x12kubernetes_version\x18\v \x01(\tR\x11kubernetesVersion\x12\x1c\n" +
+	"\tsimulated\x18\f \x01(\bR\tsimulated\"\xbd\x01\n" +
 	"\rLastOperation\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x1a\n" +
@@ -1904,7 +2123,11 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"ImageChunk\x12\x18\n" +
 	"\aproject\x18\x01 \x01(\tR\aproject\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x12\n" +
-	"\x04data\x18\x03 \x01(\fR\x04data\"h\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"w\n" +
+	"\x15ReplaceMachineRequest\x12 \n" +
+	"\aproject\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\aproject\x12\x1a\n" +
+	"\x04name\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04name\x12 \n" +
+	"\amachine\x18\x03 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\amachine\"h\n" +
 	"\tShootList\x123\n" +
 	"\x05items\x18\x01 \x03(\v2\x1d.coppice.coordinator.v1.ShootR\x05items\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x96\x01\n" +
@@ -1912,7 +2135,7 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"ShootEvent\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.coppice.core.v1.EventTypeR\x04type\x125\n" +
 	"\x06object\x18\x02 \x01(\v2\x1d.coppice.coordinator.v1.ShootR\x06object\x12!\n" +
-	"\fresume_token\x18\x03 \x01(\tR\vresumeToken2\xef\x04\n" +
+	"\fresume_token\x18\x03 \x01(\tR\vresumeToken2\xc8\x05\n" +
 	"\fShootService\x12F\n" +
 	"\x06Create\x12\x1d.coppice.coordinator.v1.Shoot\x1a\x1d.coppice.coordinator.v1.Shoot\x12A\n" +
 	"\x03Get\x12\x1b.coppice.core.v1.GetRequest\x1a\x1d.coppice.coordinator.v1.Shoot\x12G\n" +
@@ -1921,7 +2144,8 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\x06Delete\x12\x1e.coppice.core.v1.DeleteRequest\x1a\x1d.coppice.coordinator.v1.Shoot\x12L\n" +
 	"\x05Watch\x12\x1d.coppice.core.v1.WatchRequest\x1a\".coppice.coordinator.v1.ShootEvent0\x01\x12a\n" +
 	"\x10CreateKubeconfig\x12).coppice.coordinator.v1.KubeconfigRequest\x1a\".coppice.coordinator.v1.Kubeconfig\x12I\n" +
-	"\tLoadImage\x12\".coppice.coordinator.v1.ImageChunk\x1a\x16.google.protobuf.Empty(\x01B\xeb\x01\n" +
+	"\tLoadImage\x12\".coppice.coordinator.v1.ImageChunk\x1a\x16.google.protobuf.Empty(\x01\x12W\n" +
+	"\x0eReplaceMachine\x12-.coppice.coordinator.v1.ReplaceMachineRequest\x1a\x16.google.protobuf.EmptyB\xeb\x01\n" +
 	"\x1acom.coppice.coordinator.v1B\n" +
 	"ShootProtoP\x01ZGgithub.com/coppice-dev/coppice/gen/coppice/coordinator/v1;coordinatorv1\xa2\x02\x03CCX\xaa\x02\x16Coppice.Coordinator.V1\xca\x02\x16Coppice\\Coordinator\\V1\xe2\x02\"Coppice\\Coordinator\\V1\\GPBMetadata\xea\x02\x18Coppice::Coordinator::V1b\x06proto3"
 
@@ -1937,116 +2161,125 @@ func file_coppice_coordinator_v1_shoot_proto_rawDescGZIP() []byte {
 	return file_coppice_coordinator_v1_shoot_proto_rawDescData
 }
 
-var file_coppice_coordinator_v1_shoot_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
+var file_coppice_coordinator_v1_shoot_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_coppice_coordinator_v1_shoot_proto_goTypes = []any{
 	(*Shoot)(nil),                 // 0: coppice.coordinator.v1.Shoot
 	(*ShootSpec)(nil),             // 1: coppice.coordinator.v1.ShootSpec
 	(*CloudProfileReference)(nil), // 2: coppice.coordinator.v1.CloudProfileReference
 	(*Kubernetes)(nil),            // 3: coppice.coordinator.v1.Kubernetes
-	(*KubeControllerManager)(nil), // 4: coppice.coordinator.v1.KubeControllerManager
-	(*KubeProxy)(nil),             // 5: coppice.coordinator.v1.KubeProxy
-	(*Networking)(nil),            // 6: coppice.coordinator.v1.Networking
-	(*Provider)(nil),              // 7: coppice.coordinator.v1.Provider
-	(*WorkerPool)(nil),            // 8: coppice.coordinator.v1.WorkerPool
-	(*Machine)(nil),               // 9: coppice.coordinator.v1.Machine
-	(*MachineImage)(nil),          // 10: coppice.coordinator.v1.MachineImage
-	(*PoolKubernetes)(nil),        // 11: coppice.coordinator.v1.PoolKubernetes
-	(*SystemComponents)(nil),      // 12: coppice.coordinator.v1.SystemComponents
-	(*MachineTimeouts)(nil),       // 13: coppice.coordinator.v1.MachineTimeouts
-	(*Extension)(nil),             // 14: coppice.coordinator.v1.Extension
-	(*ShootStatus)(nil),           // 15: coppice.coordinator.v1.ShootStatus
-	(*LastOperation)(nil),         // 16: coppice.coordinator.v1.LastOperation
-	(*LastError)(nil),             // 17: coppice.coordinator.v1.LastError
-	(*Step)(nil),                  // 18: coppice.coordinator.v1.Step
-	(*KubeconfigRequest)(nil),     // 19: coppice.coordinator.v1.KubeconfigRequest
-	(*Kubeconfig)(nil),            // 20: coppice.coordinator.v1.Kubeconfig
-	(*ImageChunk)(nil),            // 21: coppice.coordinator.v1.ImageChunk
-	(*ShootList)(nil),             // 22: coppice.coordinator.v1.ShootList
-	(*ShootEvent)(nil),            // 23: coppice.coordinator.v1.ShootEvent
-	nil,                           // 24: coppice.coordinator.v1.WorkerPool.LabelsEntry
-	nil,                           // 25: coppice.coordinator.v1.WorkerPool.AnnotationsEntry
-	(*v1.ObjectMeta)(nil),         // 26: coppice.core.v1.ObjectMeta
-	(*SeedSelector)(nil),          // 27: coppice.coordinator.v1.SeedSelector
-	(*SeedTaint)(nil),             // 28: coppice.coordinator.v1.SeedTaint
-	(*v1.KubeletConfig)(nil),      // 29: coppice.core.v1.KubeletConfig
-	(*structpb.Struct)(nil),       // 30: google.protobuf.Struct
-	(*structpb.Value)(nil),        // 31: google.protobuf.Value
-	(*Cri)(nil),                   // 32: coppice.coordinator.v1.Cri
-	(*v1.Taint)(nil),              // 33: coppice.core.v1.Taint
-	(*v1.Condition)(nil),          // 34: coppice.core.v1.Condition
-	(*v1.ExtensionRef)(nil),       // 35: coppice.core.v1.ExtensionRef
-	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
-	(v1.EventType)(0),             // 37: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 38: coppice.core.v1.GetRequest
-	(*v1.ListRequest)(nil),        // 39: coppice.core.v1.ListRequest
-	(*v1.DeleteRequest)(nil),      // 40: coppice.core.v1.DeleteRequest
-	(*v1.WatchRequest)(nil),       // 41: coppice.core.v1.WatchRequest
-	(*emptypb.Empty)(nil),         // 42: google.protobuf.Empty
+	(*ClusterAutoscaler)(nil),     // 4: coppice.coordinator.v1.ClusterAutoscaler
+	(*KubeControllerManager)(nil), // 5: coppice.coordinator.v1.KubeControllerManager
+	(*KubeProxy)(nil),             // 6: coppice.coordinator.v1.KubeProxy
+	(*Networking)(nil),            // 7: coppice.coordinator.v1.Networking
+	(*Provider)(nil),              // 8: coppice.coordinator.v1.Provider
+	(*WorkerPool)(nil),            // 9: coppice.coordinator.v1.WorkerPool
+	(*Machine)(nil),               // 10: coppice.coordinator.v1.Machine
+	(*MachineImage)(nil),          // 11: coppice.coordinator.v1.MachineImage
+	(*PoolKubernetes)(nil),        // 12: coppice.coordinator.v1.PoolKubernetes
+	(*SystemComponents)(nil),      // 13: coppice.coordinator.v1.SystemComponents
+	(*MachineTimeouts)(nil),       // 14: coppice.coordinator.v1.MachineTimeouts
+	(*Extension)(nil),             // 15: coppice.coordinator.v1.Extension
+	(*ShootStatus)(nil),           // 16: coppice.coordinator.v1.ShootStatus
+	(*LastOperation)(nil),         // 17: coppice.coordinator.v1.LastOperation
+	(*LastError)(nil),             // 18: coppice.coordinator.v1.LastError
+	(*Step)(nil),                  // 19: coppice.coordinator.v1.Step
+	(*KubeconfigRequest)(nil),     // 20: coppice.coordinator.v1.KubeconfigRequest
+	(*Kubeconfig)(nil),            // 21: coppice.coordinator.v1.Kubeconfig
+	(*ImageChunk)(nil),            // 22: coppice.coordinator.v1.ImageChunk
+	(*ReplaceMachineRequest)(nil), // 23: coppice.coordinator.v1.ReplaceMachineRequest
+	(*ShootList)(nil),             // 24: coppice.coordinator.v1.ShootList
+	(*ShootEvent)(nil),            // 25: coppice.coordinator.v1.ShootEvent
+	nil,                           // 26: coppice.coordinator.v1.WorkerPool.LabelsEntry
+	nil,                           // 27: coppice.coordinator.v1.WorkerPool.AnnotationsEntry
+	(*v1.ObjectMeta)(nil),         // 28: coppice.core.v1.ObjectMeta
+	(*SeedSelector)(nil),          // 29: coppice.coordinator.v1.SeedSelector
+	(*SeedTaint)(nil),             // 30: coppice.coordinator.v1.SeedTaint
+	(*v1.KubeletConfig)(nil),      // 31: coppice.core.v1.KubeletConfig
+	(*structpb.Struct)(nil),       // 32: google.protobuf.Struct
+	(*structpb.Value)(nil),        // 33: google.protobuf.Value
+	(*Cri)(nil),                   // 34: coppice.coordinator.v1.Cri
+	(*v1.Taint)(nil),              // 35: coppice.core.v1.Taint
+	(*v1.Volume)(nil),             // 36: coppice.core.v1.Volume
+	(*v1.Condition)(nil),          // 37: coppice.core.v1.Condition
+	(*v1.ExtensionRef)(nil),       // 38: coppice.core.v1.ExtensionRef
+	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
+	(v1.EventType)(0),             // 40: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 41: coppice.core.v1.GetRequest
+	(*v1.ListRequest)(nil),        // 42: coppice.core.v1.ListRequest
+	(*v1.DeleteRequest)(nil),      // 43: coppice.core.v1.DeleteRequest
+	(*v1.WatchRequest)(nil),       // 44: coppice.core.v1.WatchRequest
+	(*emptypb.Empty)(nil),         // 45: google.protobuf.Empty
 }
 var file_coppice_coordinator_v1_shoot_proto_depIdxs = []int32{
-	26, // 0: coppice.coordinator.v1.Shoot.metadata:type_name -> coppice.core.v1.ObjectMeta
+	28, // 0: coppice.coordinator.v1.Shoot.metadata:type_name -> coppice.core.v1.ObjectMeta
 	1,  // 1: coppice.coordinator.v1.Shoot.spec:type_name -> coppice.coordinator.v1.ShootSpec
-	15, // 2: coppice.coordinator.v1.Shoot.status:type_name -> coppice.coordinator.v1.ShootStatus
+	16, // 2: coppice.coordinator.v1.Shoot.status:type_name -> coppice.coordinator.v1.ShootStatus
 	2,  // 3: coppice.coordinator.v1.ShootSpec.cloud_profile:type_name -> coppice.coordinator.v1.CloudProfileReference
-	27, // 4: coppice.coordinator.v1.ShootSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
-	28, // 5: coppice.coordinator.v1.ShootSpec.tolerations:type_name -> coppice.coordinator.v1.SeedTaint
+	29, // 4: coppice.coordinator.v1.ShootSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
+	30, // 5: coppice.coordinator.v1.ShootSpec.tolerations:type_name -> coppice.coordinator.v1.SeedTaint
 	3,  // 6: coppice.coordinator.v1.ShootSpec.kubernetes:type_name -> coppice.coordinator.v1.Kubernetes
-	6,  // 7: coppice.coordinator.v1.ShootSpec.networking:type_name -> coppice.coordinator.v1.Networking
-	7,  // 8: coppice.coordinator.v1.ShootSpec.provider:type_name -> coppice.coordinator.v1.Provider
-	14, // 9: coppice.coordinator.v1.ShootSpec.extensions:type_name -> coppice.coordinator.v1.Extension
-	4,  // 10: coppice.coordinator.v1.Kubernetes.kube_controller_manager:type_name -> coppice.coordinator.v1.KubeControllerManager
-	29, // 11: coppice.coordinator.v1.Kubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
-	5,  // 12: coppice.coordinator.v1.Kubernetes.kube_proxy:type_name -> coppice.coordinator.v1.KubeProxy
-	30, // 13: coppice.coordinator.v1.Networking.provider_config:type_name -> google.protobuf.Struct
-	30, // 14: coppice.coordinator.v1.Provider.infrastructure_config:type_name -> google.protobuf.Struct
-	8,  // 15: coppice.coordinator.v1.Provider.workers:type_name -> coppice.coordinator.v1.WorkerPool
-	9,  // 16: coppice.coordinator.v1.WorkerPool.machine:type_name -> coppice.coordinator.v1.Machine
-	31, // 17: coppice.coordinator.v1.WorkerPool.max_surge:type_name -> google.protobuf.Value
-	31, // 18: coppice.coordinator.v1.WorkerPool.max_unavailable:type_name -> google.protobuf.Value
-	32, // 19: coppice.coordinator.v1.WorkerPool.cri:type_name -> coppice.coordinator.v1.Cri
-	24, // 20: coppice.coordinator.v1.WorkerPool.labels:type_name -> coppice.coordinator.v1.WorkerPool.LabelsEntry
-	25, // 21: coppice.coordinator.v1.WorkerPool.annotations:type_name -> coppice.coordinator.v1.WorkerPool.AnnotationsEntry
-	33, // 22: coppice.coordinator.v1.WorkerPool.taints:type_name -> coppice.core.v1.Taint
-	11, // 23: coppice.coordinator.v1.WorkerPool.kubernetes:type_name -> coppice.coordinator.v1.PoolKubernetes
-	12, // 24: coppice.coordinator.v1.WorkerPool.system_components:type_name -> coppice.coordinator.v1.SystemComponents
-	13, // 25: coppice.coordinator.v1.WorkerPool.machine_controller_manager:type_name -> coppice.coordinator.v1.MachineTimeouts
-	10, // 26: coppice.coordinator.v1.Machine.image:type_name -> coppice.coordinator.v1.MachineImage
-	29, // 27: coppice.coordinator.v1.PoolKubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
-	30, // 28: coppice.coordinator.v1.Extension.provider_config:type_name -> google.protobuf.Struct
-	16, // 29: coppice.coordinator.v1.ShootStatus.last_operation:type_name -> coppice.coordinator.v1.LastOperation
-	17, // 30: coppice.coordinator.v1.ShootStatus.last_errors:type_name -> coppice.coordinator.v1.LastError
-	34, // 31: coppice.coordinator.v1.ShootStatus.conditions:type_name -> coppice.core.v1.Condition
-	18, // 32: coppice.coordinator.v1.ShootStatus.steps:type_name -> coppice.coordinator.v1.Step
-	35, // 33: coppice.coordinator.v1.ShootStatus.missing_extensions:type_name -> coppice.core.v1.ExtensionRef
-	36, // 34: coppice.coordinator.v1.ShootStatus.retry_cycle_start_time:type_name -> google.protobuf.Timestamp
-	36, // 35: coppice.coordinator.v1.LastOperation.last_update_time:type_name -> google.protobuf.Timestamp
-	36, // 36: coppice.coordinator.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	36, // 37: coppice.coordinator.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	36, // 38: coppice.coordinator.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
-	0,  // 39: coppice.coordinator.v1.ShootList.items:type_name -> coppice.coordinator.v1.Shoot
-	37, // 40: coppice.coordinator.v1.ShootEvent.type:type_name -> coppice.core.v1.EventType
-	0,  // 41: coppice.coordinator.v1.ShootEvent.object:type_name -> coppice.coordinator.v1.Shoot
-	0,  // 42: coppice.coordinator.v1.ShootService.Create:input_type -> coppice.coordinator.v1.Shoot
-	38, // 43: coppice.coordinator.v1.ShootService.Get:input_type -> coppice.core.v1.GetRequest
-	39, // 44: coppice.coordinator.v1.ShootService.List:input_type -> coppice.core.v1.ListRequest
-	0,  // 45: coppice.coordinator.v1.ShootService.Update:input_type -> coppice.coordinator.v1.Shoot
-	40, // 46: coppice.coordinator.v1.ShootService.Delete:input_type -> coppice.core.v1.DeleteRequest
-	41, // 47: coppice.coordinator.v1.ShootService.Watch:input_type -> coppice.core.v1.WatchRequest
-	19, // 48: coppice.coordinator.v1.ShootService.CreateKubeconfig:input_type -> coppice.coordinator.v1.KubeconfigRequest
-	21, // 49: coppice.coordinator.v1.ShootService.LoadImage:input_type -> coppice.coordinator.v1.ImageChunk
-	0,  // 50: coppice.coordinator.v1.ShootService.Create:output_type -> coppice.coordinator.v1.Shoot
-	0,  // 51: coppice.coordinator.v1.ShootService.Get:output_type -> coppice.coordinator.v1.Shoot
-	22, // 52: coppice.coordinator.v1.ShootService.List:output_type -> coppice.coordinator.v1.ShootList
-	0,  // 53: coppice.coordinator.v1.ShootService.Update:output_type -> coppice.coordinator.v1.Shoot
-	0,  // 54: coppice.coordinator.v1.ShootService.Delete:output_type -> coppice.coordinator.v1.Shoot
-	23, // 55: coppice.coordinator.v1.ShootService.Watch:output_type -> coppice.coordinator.v1.ShootEvent
-	20, // 56: coppice.coordinator.v1.ShootService.CreateKubeconfig:output_type -> coppice.coordinator.v1.Kubeconfig
-	42, // 57: coppice.coordinator.v1.ShootService.LoadImage:output_type -> google.protobuf.Empty
-	50, // [50:58] is the sub-list for method output_type
-	42, // [42:50] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	7,  // 7: coppice.coordinator.v1.ShootSpec.networking:type_name -> coppice.coordinator.v1.Networking
+	8,  // 8: coppice.coordinator.v1.ShootSpec.provider:type_name -> coppice.coordinator.v1.Provider
+	15, // 9: coppice.coordinator.v1.ShootSpec.extensions:type_name -> coppice.coordinator.v1.Extension
+	5,  // 10: coppice.coordinator.v1.Kubernetes.kube_controller_manager:type_name -> coppice.coordinator.v1.KubeControllerManager
+	31, // 11: coppice.coordinator.v1.Kubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	6,  // 12: coppice.coordinator.v1.Kubernetes.kube_proxy:type_name -> coppice.coordinator.v1.KubeProxy
+	4,  // 13: coppice.coordinator.v1.Kubernetes.cluster_autoscaler:type_name -> coppice.coordinator.v1.ClusterAutoscaler
+	32, // 14: coppice.coordinator.v1.Networking.provider_config:type_name -> google.protobuf.Struct
+	32, // 15: coppice.coordinator.v1.Provider.infrastructure_config:type_name -> google.protobuf.Struct
+	9,  // 16: coppice.coordinator.v1.Provider.workers:type_name -> coppice.coordinator.v1.WorkerPool
+	10, // 17: coppice.coordinator.v1.WorkerPool.machine:type_name -> coppice.coordinator.v1.Machine
+	33, // 18: coppice.coordinator.v1.WorkerPool.max_surge:type_name -> google.protobuf.Value
+	33, // 19: coppice.coordinator.v1.WorkerPool.max_unavailable:type_name -> google.protobuf.Value
+	34, // 20: coppice.coordinator.v1.WorkerPool.cri:type_name -> coppice.coordinator.v1.Cri
+	26, // 21: coppice.coordinator.v1.WorkerPool.labels:type_name -> coppice.coordinator.v1.WorkerPool.LabelsEntry
+	27, // 22: coppice.coordinator.v1.WorkerPool.annotations:type_name -> coppice.coordinator.v1.WorkerPool.AnnotationsEntry
+	35, // 23: coppice.coordinator.v1.WorkerPool.taints:type_name -> coppice.core.v1.Taint
+	12, // 24: coppice.coordinator.v1.WorkerPool.kubernetes:type_name -> coppice.coordinator.v1.PoolKubernetes
+	13, // 25: coppice.coordinator.v1.WorkerPool.system_components:type_name -> coppice.coordinator.v1.SystemComponents
+	14, // 26: coppice.coordinator.v1.WorkerPool.machine_controller_manager:type_name -> coppice.coordinator.v1.MachineTimeouts
+	36, // 27: coppice.coordinator.v1.WorkerPool.volume:type_name -> coppice.core.v1.Volume
+	32, // 28: coppice.coordinator.v1.WorkerPool.provider_config:type_name -> google.protobuf.Struct
+	4,  // 29: coppice.coordinator.v1.WorkerPool.cluster_autoscaler:type_name -> coppice.coordinator.v1.ClusterAutoscaler
+	11, // 30: coppice.coordinator.v1.Machine.image:type_name -> coppice.coordinator.v1.MachineImage
+	31, // 31: coppice.coordinator.v1.PoolKubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	32, // 32: coppice.coordinator.v1.Extension.provider_config:type_name -> google.protobuf.Struct
+	17, // 33: coppice.coordinator.v1.ShootStatus.last_operation:type_name -> coppice.coordinator.v1.LastOperation
+	18, // 34: coppice.coordinator.v1.ShootStatus.last_errors:type_name -> coppice.coordinator.v1.LastError
+	37, // 35: coppice.coordinator.v1.ShootStatus.conditions:type_name -> coppice.core.v1.Condition
+	19, // 36: coppice.coordinator.v1.ShootStatus.steps:type_name -> coppice.coordinator.v1.Step
+	38, // 37: coppice.coordinator.v1.ShootStatus.missing_extensions:type_name -> coppice.core.v1.ExtensionRef
+	39, // 38: coppice.coordinator.v1.ShootStatus.retry_cycle_start_time:type_name -> google.protobuf.Timestamp
+	39, // 39: coppice.coordinator.v1.LastOperation.last_update_time:type_name -> google.protobuf.Timestamp
+	39, // 40: coppice.coordinator.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	39, // 41: coppice.coordinator.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	39, // 42: coppice.coordinator.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
+	0,  // 43: coppice.coordinator.v1.ShootList.items:type_name -> coppice.coordinator.v1.Shoot
+	40, // 44: coppice.coordinator.v1.ShootEvent.type:type_name -> coppice.core.v1.EventType
+	0,  // 45: coppice.coordinator.v1.ShootEvent.object:type_name -> coppice.coordinator.v1.Shoot
+	0,  // 46: coppice.coordinator.v1.ShootService.Create:input_type -> coppice.coordinator.v1.Shoot
+	41, // 47: coppice.coordinator.v1.ShootService.Get:input_type -> coppice.core.v1.GetRequest
+	42, // 48: coppice.coordinator.v1.ShootService.List:input_type -> coppice.core.v1.ListRequest
+	0,  // 49: coppice.coordinator.v1.ShootService.Update:input_type -> coppice.coordinator.v1.Shoot
+	43, // 50: coppice.coordinator.v1.ShootService.Delete:input_type -> coppice.core.v1.DeleteRequest
+	44, // 51: coppice.coordinator.v1.ShootService.Watch:input_type -> coppice.core.v1.WatchRequest
+	20, // 52: coppice.coordinator.v1.ShootService.CreateKubeconfig:input_type -> coppice.coordinator.v1.KubeconfigRequest
+	22, // 53: coppice.coordinator.v1.ShootService.LoadImage:input_type -> coppice.coordinator.v1.ImageChunk
+	23, // 54: coppice.coordinator.v1.ShootService.ReplaceMachine:input_type -> coppice.coordinator.v1.ReplaceMachineRequest
+	0,  // 55: coppice.coordinator.v1.ShootService.Create:output_type -> coppice.coordinator.v1.Shoot
+	0,  // 56: coppice.coordinator.v1.ShootService.Get:output_type -> coppice.coordinator.v1.Shoot
+	24, // 57: coppice.coordinator.v1.ShootService.List:output_type -> coppice.coordinator.v1.ShootList
+	0,  // 58: coppice.coordinator.v1.ShootService.Update:output_type -> coppice.coordinator.v1.Shoot
+	0,  // 59: coppice.coordinator.v1.ShootService.Delete:output_type -> coppice.coordinator.v1.Shoot
+	25, // 60: coppice.coordinator.v1.ShootService.Watch:output_type -> coppice.coordinator.v1.ShootEvent
+	21, // 61: coppice.coordinator.v1.ShootService.CreateKubeconfig:output_type -> coppice.coordinator.v1.Kubeconfig
+	45, // 62: coppice.coordinator.v1.ShootService.LoadImage:output_type -> google.protobuf.Empty
+	45, // 63: coppice.coordinator.v1.ShootService.ReplaceMachine:output_type -> google.protobuf.Empty
+	55, // [55:64] is the sub-list for method output_type
+	46, // [46:55] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_coppice_coordinator_v1_shoot_proto_init() }
@@ -2058,15 +2291,17 @@ func file_coppice_coordinator_v1_shoot_proto_init() {
 	file_coppice_coordinator_v1_seed_proto_init()
 	file_coppice_coordinator_v1_shoot_proto_msgTypes[4].OneofWrappers = []any{}
 	file_coppice_coordinator_v1_shoot_proto_msgTypes[5].OneofWrappers = []any{}
-	file_coppice_coordinator_v1_shoot_proto_msgTypes[12].OneofWrappers = []any{}
-	file_coppice_coordinator_v1_shoot_proto_msgTypes[19].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_shoot_proto_msgTypes[6].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_shoot_proto_msgTypes[13].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_shoot_proto_msgTypes[14].OneofWrappers = []any{}
+	file_coppice_coordinator_v1_shoot_proto_msgTypes[20].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_coordinator_v1_shoot_proto_rawDesc), len(file_coppice_coordinator_v1_shoot_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   26,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,7 @@ const (
 	ShootService_Watch_FullMethodName            = "/coppice.coordinator.v1.ShootService/Watch"
 	ShootService_CreateKubeconfig_FullMethodName = "/coppice.coordinator.v1.ShootService/CreateKubeconfig"
 	ShootService_LoadImage_FullMethodName        = "/coppice.coordinator.v1.ShootService/LoadImage"
+	ShootService_ReplaceMachine_FullMethodName   = "/coppice.coordinator.v1.ShootService/ReplaceMachine"
 )
 
 // ShootServiceClient is the client API for ShootService service.
@@ -53,6 +54,8 @@ type ShootServiceClient interface {
 	CreateKubeconfig(ctx context.Context, in *KubeconfigRequest, opts ...grpc.CallOption) (*Kubeconfig, error)
 	// LoadImage puts an image archive on a shoot's machines, present and future.
 	LoadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImageChunk, emptypb.Empty], error)
+	// ReplaceMachine has one machine replaced, within its pool's budget.
+	ReplaceMachine(ctx context.Context, in *ReplaceMachineRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 }
 
 type shootServiceClient struct {
@@ -155,6 +158,16 @@ func (c *shootServiceClient) LoadImage(ctx context.Context, opts ...grpc.CallOpt
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ShootService_LoadImageClient = grpc.ClientStreamingClient[ImageChunk, emptypb.Empty]
 
+func (c *shootServiceClient) ReplaceMachine(ctx context.Context, in *ReplaceMachineRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, ShootService_ReplaceMachine_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ShootServiceServer is the server API for ShootService service.
 // All implementations should embed UnimplementedShootServiceServer
 // for forward compatibility.
@@ -177,6 +190,8 @@ type ShootServiceServer interface {
 	CreateKubeconfig(context.Context, *KubeconfigRequest) (*Kubeconfig, error)
 	// LoadImage puts an image archive on a shoot's machines, present and future.
 	LoadImage(grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]) error
+	// ReplaceMachine has one machine replaced, within its pool's budget.
+	ReplaceMachine(context.Context, *ReplaceMachineRequest) (*emptypb.Empty, error)
 }
 
 // UnimplementedShootServiceServer should be embedded to have
@@ -209,6 +224,9 @@ func (UnimplementedShootServiceServer) CreateKubeconfig(context.Context, *Kubeco
 }
 func (UnimplementedShootServiceServer) LoadImage(grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]) error {
 	return status.Error(codes.Unimplemented, "method LoadImage not implemented")
+}
+func (UnimplementedShootServiceServer) ReplaceMachine(context.Context, *ReplaceMachineRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceMachine not implemented")
 }
 func (UnimplementedShootServiceServer) testEmbeddedByValue() {}
 
@@ -356,6 +374,24 @@ func _ShootService_LoadImage_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type ShootService_LoadImageServer = grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]
 
+func _ShootService_ReplaceMachine_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ShootServiceServer).ReplaceMachine(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ShootService_ReplaceMachine_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ShootServiceServer).ReplaceMachine(ctx, req.(*ReplaceMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ShootService_ServiceDesc is the grpc.ServiceDesc for ShootService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -386,6 +422,10 @@ var ShootService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateKubeconfig",
 			Handler:    _ShootService_CreateKubeconfig_Handler,
+		},
+		{
+			MethodName: "ReplaceMachine",
+			Handler:    _ShootService_ReplaceMachine_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -269,7 +269,7 @@ func (x *Taint) GetEffect() string {
 	return ""
 }
 
-// KubeletConfig holds kubelet settings, under the kubelet's own names.
+// KubeletConfig holds kubelet settings.
 type KubeletConfig struct {
 	state                          protoimpl.MessageState `protogen:"open.v1"`
 	MaxPods                        *int32                 `protobuf:"varint,1,opt,name=max_pods,json=maxPods,proto3,oneof" json:"max_pods,omitempty"`
@@ -281,8 +281,12 @@ type KubeletConfig struct {
 	StreamingConnectionIdleTimeout *string                `protobuf:"bytes,7,opt,name=streaming_connection_idle_timeout,json=streamingConnectionIdleTimeout,proto3,oneof" json:"streaming_connection_idle_timeout,omitempty"`
 	ContainerLogMaxSize            *string                `protobuf:"bytes,8,opt,name=container_log_max_size,json=containerLogMaxSize,proto3,oneof" json:"container_log_max_size,omitempty"`
 	ContainerLogMaxFiles           *int32                 `protobuf:"varint,9,opt,name=container_log_max_files,json=containerLogMaxFiles,proto3,oneof" json:"container_log_max_files,omitempty"`
-	unknownFields                  protoimpl.UnknownFields
-	sizeCache                      protoimpl.SizeCache
+	// Changing one of these three replaces the machines.
+	KubeReserved     *Reserved `protobuf:"bytes,10,opt,name=kube_reserved,json=kubeReserved,proto3" json:"kube_reserved,omitempty"`
+	EvictionHard     *Eviction `protobuf:"bytes,11,opt,name=eviction_hard,json=evictionHard,proto3" json:"eviction_hard,omitempty"`
+	CpuManagerPolicy *string   `protobuf:"bytes,12,opt,name=cpu_manager_policy,json=cpuManagerPolicy,proto3,oneof" json:"cpu_manager_policy,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *KubeletConfig) Reset() {
@@ -378,6 +382,227 @@ func (x *KubeletConfig) GetContainerLogMaxFiles() int32 {
 	return 0
 }
 
+func (x *KubeletConfig) GetKubeReserved() *Reserved {
+	if x != nil {
+		return x.KubeReserved
+	}
+	return nil
+}
+
+func (x *KubeletConfig) GetEvictionHard() *Eviction {
+	if x != nil {
+		return x.EvictionHard
+	}
+	return nil
+}
+
+func (x *KubeletConfig) GetCpuManagerPolicy() string {
+	if x != nil && x.CpuManagerPolicy != nil {
+		return *x.CpuManagerPolicy
+	}
+	return ""
+}
+
+// Reserved is what pods cannot have of a machine, in Kubernetes quantities.
+type Reserved struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Cpu              string                 `protobuf:"bytes,1,opt,name=cpu,proto3" json:"cpu,omitempty"`
+	Memory           string                 `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	EphemeralStorage string                 `protobuf:"bytes,3,opt,name=ephemeral_storage,json=ephemeralStorage,proto3" json:"ephemeral_storage,omitempty"`
+	Pid              string                 `protobuf:"bytes,4,opt,name=pid,proto3" json:"pid,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *Reserved) Reset() {
+	*x = Reserved{}
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Reserved) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Reserved) ProtoMessage() {}
+
+func (x *Reserved) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Reserved.ProtoReflect.Descriptor instead.
+func (*Reserved) Descriptor() ([]byte, []int) {
+	return file_coppice_core_v1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Reserved) GetCpu() string {
+	if x != nil {
+		return x.Cpu
+	}
+	return ""
+}
+
+func (x *Reserved) GetMemory() string {
+	if x != nil {
+		return x.Memory
+	}
+	return ""
+}
+
+func (x *Reserved) GetEphemeralStorage() string {
+	if x != nil {
+		return x.EphemeralStorage
+	}
+	return ""
+}
+
+func (x *Reserved) GetPid() string {
+	if x != nil {
+		return x.Pid
+	}
+	return ""
+}
+
+// Eviction holds thresholds, as quantities or percentages.
+type Eviction struct {
+	state             protoimpl.MessageState `protogen:"open.v1"`
+	MemoryAvailable   string                 `protobuf:"bytes,1,opt,name=memory_available,json=memoryAvailable,proto3" json:"memory_available,omitempty"`
+	ImageFsAvailable  string                 `protobuf:"bytes,2,opt,name=image_fs_available,json=imageFSAvailable,proto3" json:"image_fs_available,omitempty"`
+	ImageFsInodesFree string                 `protobuf:"bytes,3,opt,name=image_fs_inodes_free,json=imageFSInodesFree,proto3" json:"image_fs_inodes_free,omitempty"`
+	NodeFsAvailable   string                 `protobuf:"bytes,4,opt,name=node_fs_available,json=nodeFSAvailable,proto3" json:"node_fs_available,omitempty"`
+	NodeFsInodesFree  string                 `protobuf:"bytes,5,opt,name=node_fs_inodes_free,json=nodeFSInodesFree,proto3" json:"node_fs_inodes_free,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *Eviction) Reset() {
+	*x = Eviction{}
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Eviction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Eviction) ProtoMessage() {}
+
+func (x *Eviction) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Eviction.ProtoReflect.Descriptor instead.
+func (*Eviction) Descriptor() ([]byte, []int) {
+	return file_coppice_core_v1_cluster_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Eviction) GetMemoryAvailable() string {
+	if x != nil {
+		return x.MemoryAvailable
+	}
+	return ""
+}
+
+func (x *Eviction) GetImageFsAvailable() string {
+	if x != nil {
+		return x.ImageFsAvailable
+	}
+	return ""
+}
+
+func (x *Eviction) GetImageFsInodesFree() string {
+	if x != nil {
+		return x.ImageFsInodesFree
+	}
+	return ""
+}
+
+func (x *Eviction) GetNodeFsAvailable() string {
+	if x != nil {
+		return x.NodeFsAvailable
+	}
+	return ""
+}
+
+func (x *Eviction) GetNodeFsInodesFree() string {
+	if x != nil {
+		return x.NodeFsInodesFree
+	}
+	return ""
+}
+
+// Volume is a machine's root disk.
+type Volume struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  string                 `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// Digits and `Gi`.
+	Size          string `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Volume) Reset() {
+	*x = Volume{}
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Volume) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Volume) ProtoMessage() {}
+
+func (x *Volume) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Volume.ProtoReflect.Descriptor instead.
+func (*Volume) Descriptor() ([]byte, []int) {
+	return file_coppice_core_v1_cluster_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Volume) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *Volume) GetSize() string {
+	if x != nil {
+		return x.Size
+	}
+	return ""
+}
+
 // Resources is the size of a machine, in Kubernetes quantities.
 type Resources struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -389,7 +614,7 @@ type Resources struct {
 
 func (x *Resources) Reset() {
 	*x = Resources{}
-	mi := &file_coppice_core_v1_cluster_proto_msgTypes[5]
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -401,7 +626,7 @@ func (x *Resources) String() string {
 func (*Resources) ProtoMessage() {}
 
 func (x *Resources) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_core_v1_cluster_proto_msgTypes[5]
+	mi := &file_coppice_core_v1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -414,7 +639,7 @@ func (x *Resources) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resources.ProtoReflect.Descriptor instead.
 func (*Resources) Descriptor() ([]byte, []int) {
-	return file_coppice_core_v1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_coppice_core_v1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Resources) GetCpu() string {
@@ -452,7 +677,7 @@ const file_coppice_core_v1_cluster_proto_rawDesc = "" +
 	"\x05Taint\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\x12\x16\n" +
-	"\x06effect\x18\x03 \x01(\tR\x06effect\"\xd3\x05\n" +
+	"\x06effect\x18\x03 \x01(\tR\x06effect\"\x9d\a\n" +
 	"\rKubeletConfig\x12\x1e\n" +
 	"\bmax_pods\x18\x01 \x01(\x05H\x00R\amaxPods\x88\x01\x01\x12,\n" +
 	"\x0fseccomp_default\x18\x02 \x01(\bH\x01R\x0eseccompDefault\x88\x01\x01\x127\n" +
@@ -462,7 +687,11 @@ const file_coppice_core_v1_cluster_proto_rawDesc = "" +
 	"\x17protect_kernel_defaults\x18\x06 \x01(\bH\x05R\x15protectKernelDefaults\x88\x01\x01\x12N\n" +
 	"!streaming_connection_idle_timeout\x18\a \x01(\tH\x06R\x1estreamingConnectionIdleTimeout\x88\x01\x01\x128\n" +
 	"\x16container_log_max_size\x18\b \x01(\tH\aR\x13containerLogMaxSize\x88\x01\x01\x12:\n" +
-	"\x17container_log_max_files\x18\t \x01(\x05H\bR\x14containerLogMaxFiles\x88\x01\x01B\v\n" +
+	"\x17container_log_max_files\x18\t \x01(\x05H\bR\x14containerLogMaxFiles\x88\x01\x01\x12>\n" +
+	"\rkube_reserved\x18\n" +
+	" \x01(\v2\x19.coppice.core.v1.ReservedR\fkubeReserved\x12>\n" +
+	"\reviction_hard\x18\v \x01(\v2\x19.coppice.core.v1.EvictionR\fevictionHard\x121\n" +
+	"\x12cpu_manager_policy\x18\f \x01(\tH\tR\x10cpuManagerPolicy\x88\x01\x01B\v\n" +
 	"\t_max_podsB\x12\n" +
 	"\x10_seccomp_defaultB\x18\n" +
 	"\x16_serialize_image_pullsB\x14\n" +
@@ -471,7 +700,22 @@ const file_coppice_core_v1_cluster_proto_rawDesc = "" +
 	"\x18_protect_kernel_defaultsB$\n" +
 	"\"_streaming_connection_idle_timeoutB\x19\n" +
 	"\x17_container_log_max_sizeB\x1a\n" +
-	"\x18_container_log_max_files\"5\n" +
+	"\x18_container_log_max_filesB\x15\n" +
+	"\x13_cpu_manager_policy\"s\n" +
+	"\bReserved\x12\x10\n" +
+	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x12\x16\n" +
+	"\x06memory\x18\x02 \x01(\tR\x06memory\x12+\n" +
+	"\x11ephemeral_storage\x18\x03 \x01(\tR\x10ephemeralStorage\x12\x10\n" +
+	"\x03pid\x18\x04 \x01(\tR\x03pid\"\xef\x01\n" +
+	"\bEviction\x12)\n" +
+	"\x10memory_available\x18\x01 \x01(\tR\x0fmemoryAvailable\x12,\n" +
+	"\x12image_fs_available\x18\x02 \x01(\tR\x10imageFSAvailable\x12/\n" +
+	"\x14image_fs_inodes_free\x18\x03 \x01(\tR\x11imageFSInodesFree\x12*\n" +
+	"\x11node_fs_available\x18\x04 \x01(\tR\x0fnodeFSAvailable\x12-\n" +
+	"\x13node_fs_inodes_free\x18\x05 \x01(\tR\x10nodeFSInodesFree\"0\n" +
+	"\x06Volume\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
+	"\x04size\x18\x02 \x01(\tR\x04size\"5\n" +
 	"\tResources\x12\x10\n" +
 	"\x03cpu\x18\x01 \x01(\tR\x03cpu\x12\x16\n" +
 	"\x06memory\x18\x02 \x01(\tR\x06memoryB\xbc\x01\n" +
@@ -489,21 +733,26 @@ func file_coppice_core_v1_cluster_proto_rawDescGZIP() []byte {
 	return file_coppice_core_v1_cluster_proto_rawDescData
 }
 
-var file_coppice_core_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_coppice_core_v1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_coppice_core_v1_cluster_proto_goTypes = []any{
 	(*Networks)(nil),      // 0: coppice.core.v1.Networks
 	(*Endpoint)(nil),      // 1: coppice.core.v1.Endpoint
 	(*File)(nil),          // 2: coppice.core.v1.File
 	(*Taint)(nil),         // 3: coppice.core.v1.Taint
 	(*KubeletConfig)(nil), // 4: coppice.core.v1.KubeletConfig
-	(*Resources)(nil),     // 5: coppice.core.v1.Resources
+	(*Reserved)(nil),      // 5: coppice.core.v1.Reserved
+	(*Eviction)(nil),      // 6: coppice.core.v1.Eviction
+	(*Volume)(nil),        // 7: coppice.core.v1.Volume
+	(*Resources)(nil),     // 8: coppice.core.v1.Resources
 }
 var file_coppice_core_v1_cluster_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	5, // 0: coppice.core.v1.KubeletConfig.kube_reserved:type_name -> coppice.core.v1.Reserved
+	6, // 1: coppice.core.v1.KubeletConfig.eviction_hard:type_name -> coppice.core.v1.Eviction
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_coppice_core_v1_cluster_proto_init() }
@@ -518,7 +767,7 @@ func file_coppice_core_v1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_core_v1_cluster_proto_rawDesc), len(file_coppice_core_v1_cluster_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

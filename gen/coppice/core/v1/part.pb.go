@@ -29,7 +29,9 @@ type ShootRef struct {
 	Project string                 `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
 	Name    string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	// A request older than one already seen is refused with ABORTED.
-	Generation    int32 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation int32 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Where to look for back-ends that are not built in. Defaults to the service's own seed.
+	Seed          string `protobuf:"bytes,5,opt,name=seed,proto3" json:"seed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -90,6 +92,13 @@ func (x *ShootRef) GetGeneration() int32 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *ShootRef) GetSeed() string {
+	if x != nil {
+		return x.Seed
+	}
+	return ""
 }
 
 // PartStatus is the state of one service's part of a shoot.
@@ -275,14 +284,15 @@ var File_coppice_core_v1_part_proto protoreflect.FileDescriptor
 
 const file_coppice_core_v1_part_proto_rawDesc = "" +
 	"\n" +
-	"\x1acoppice/core/v1/part.proto\x12\x0fcoppice.core.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1ecoppice/core/v1/resource.proto\"\x8d\x01\n" +
+	"\x1acoppice/core/v1/part.proto\x12\x0fcoppice.core.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1ecoppice/core/v1/resource.proto\"\xa1\x01\n" +
 	"\bShootRef\x12\x1a\n" +
 	"\x03uid\x18\x01 \x01(\tB\b\xbaH\x05r\x03\xb0\x01\x01R\x03uid\x12 \n" +
 	"\aproject\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\aproject\x12\x1a\n" +
 	"\x04name\x18\x03 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04name\x12'\n" +
 	"\n" +
 	"generation\x18\x04 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\n" +
-	"generation\"\xb2\x01\n" +
+	"generation\x12\x12\n" +
+	"\x04seed\x18\x05 \x01(\tR\x04seed\"\xb2\x01\n" +
 	"\n" +
 	"PartStatus\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12 \n" +

@@ -27,9 +27,11 @@ type OperatingSystemConfig struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	NodeName string                 `protobuf:"bytes,1,opt,name=node_name,json=nodeName,proto3" json:"node_name,omitempty"`
 	// Written before anything starts.
-	Files         []*v1.File `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
-	Units         []*Unit    `protobuf:"bytes,3,rep,name=units,proto3" json:"units,omitempty"`
-	Join          *Join      `protobuf:"bytes,4,opt,name=join,proto3" json:"join,omitempty"`
+	Files []*v1.File `protobuf:"bytes,2,rep,name=files,proto3" json:"files,omitempty"`
+	Units []*Unit    `protobuf:"bytes,3,rep,name=units,proto3" json:"units,omitempty"`
+	Join  *Join      `protobuf:"bytes,4,opt,name=join,proto3" json:"join,omitempty"`
+	// The agent puts this on its Node once a later configuration is in force.
+	Digest        string `protobuf:"bytes,5,opt,name=digest,proto3" json:"digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -92,6 +94,13 @@ func (x *OperatingSystemConfig) GetJoin() *Join {
 	return nil
 }
 
+func (x *OperatingSystemConfig) GetDigest() string {
+	if x != nil {
+		return x.Digest
+	}
+	return ""
+}
+
 // Unit is a program that the agent runs.
 type Unit struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -100,7 +109,9 @@ type Unit struct {
 	// Runs until it has succeeded once. Other units are restarted whenever they exit.
 	Once bool `protobuf:"varint,3,opt,name=once,proto3" json:"once,omitempty"`
 	// Waits until the node has its certificates and every `once` unit has succeeded.
-	AfterJoin     bool `protobuf:"varint,4,opt,name=after_join,json=afterJoin,proto3" json:"after_join,omitempty"`
+	AfterJoin bool `protobuf:"varint,4,opt,name=after_join,json=afterJoin,proto3" json:"after_join,omitempty"`
+	// A loopback URL that answers once the program works.
+	HealthUrl     string `protobuf:"bytes,5,opt,name=health_url,json=healthUrl,proto3" json:"health_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -161,6 +172,13 @@ func (x *Unit) GetAfterJoin() bool {
 		return x.AfterJoin
 	}
 	return false
+}
+
+func (x *Unit) GetHealthUrl() string {
+	if x != nil {
+		return x.HealthUrl
+	}
+	return ""
 }
 
 // Join says how to become a member of the cluster.
@@ -229,18 +247,21 @@ var File_coppice_node_v1_config_proto protoreflect.FileDescriptor
 
 const file_coppice_node_v1_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1ccoppice/node/v1/config.proto\x12\x0fcoppice.node.v1\x1a\x1dcoppice/core/v1/cluster.proto\"\xb9\x01\n" +
+	"\x1ccoppice/node/v1/config.proto\x12\x0fcoppice.node.v1\x1a\x1dcoppice/core/v1/cluster.proto\"\xd1\x01\n" +
 	"\x15OperatingSystemConfig\x12\x1b\n" +
 	"\tnode_name\x18\x01 \x01(\tR\bnodeName\x12+\n" +
 	"\x05files\x18\x02 \x03(\v2\x15.coppice.core.v1.FileR\x05files\x12+\n" +
 	"\x05units\x18\x03 \x03(\v2\x15.coppice.node.v1.UnitR\x05units\x12)\n" +
-	"\x04join\x18\x04 \x01(\v2\x15.coppice.node.v1.JoinR\x04join\"g\n" +
+	"\x04join\x18\x04 \x01(\v2\x15.coppice.node.v1.JoinR\x04join\x12\x16\n" +
+	"\x06digest\x18\x05 \x01(\tR\x06digest\"\x86\x01\n" +
 	"\x04Unit\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\acommand\x18\x02 \x03(\tR\acommand\x12\x12\n" +
 	"\x04once\x18\x03 \x01(\bR\x04once\x12\x1d\n" +
 	"\n" +
-	"after_join\x18\x04 \x01(\bR\tafterJoin\"\x8d\x01\n" +
+	"after_join\x18\x04 \x01(\bR\tafterJoin\x12\x1d\n" +
+	"\n" +
+	"health_url\x18\x05 \x01(\tR\thealthUrl\"\x8d\x01\n" +
 	"\x04Join\x125\n" +
 	"\bendpoint\x18\x01 \x01(\v2\x19.coppice.core.v1.EndpointR\bendpoint\x12%\n" +
 	"\x0eca_certificate\x18\x02 \x01(\tR\rcaCertificate\x12'\n" +

@@ -155,7 +155,9 @@ type HostHealth struct {
 	// Empty when every component runs.
 	Problems []string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty"`
 	// A component keeps exiting.
-	Crashing      bool `protobuf:"varint,3,opt,name=crashing,proto3" json:"crashing,omitempty"`
+	Crashing bool `protobuf:"varint,3,opt,name=crashing,proto3" json:"crashing,omitempty"`
+	// No API server is there to install add-ons into.
+	Simulated     bool `protobuf:"varint,4,opt,name=simulated,proto3" json:"simulated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *HostHealth) GetProblems() []string {
 func (x *HostHealth) GetCrashing() bool {
 	if x != nil {
 		return x.Crashing
+	}
+	return false
+}
+
+func (x *HostHealth) GetSimulated() bool {
+	if x != nil {
+		return x.Simulated
 	}
 	return false
 }
@@ -293,7 +302,7 @@ type RenderAddonResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Kubernetes objects in JSON, applied in this order.
 	Objects [][]byte `protobuf:"bytes,1,rep,name=objects,proto3" json:"objects,omitempty"`
-	// Files for every node. Changing them replaces the machines.
+	// Files for every node.
 	NodeFiles     []*v1.File `protobuf:"bytes,2,rep,name=node_files,json=nodeFiles,proto3" json:"node_files,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -357,12 +366,13 @@ const file_coppice_provider_v1_control_plane_proto_rawDesc = "" +
 	"components\"3\n" +
 	"\tComponent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
-	"\x04args\x18\x02 \x03(\tR\x04args\"n\n" +
+	"\x04args\x18\x02 \x03(\tR\x04args\"\x8c\x01\n" +
 	"\n" +
 	"HostHealth\x12(\n" +
 	"\x10api_server_ready\x18\x01 \x01(\bR\x0eapiServerReady\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\x12\x1a\n" +
-	"\bcrashing\x18\x03 \x01(\bR\bcrashing\"\xaa\x02\n" +
+	"\bcrashing\x18\x03 \x01(\bR\bcrashing\x12\x1c\n" +
+	"\tsimulated\x18\x04 \x01(\bR\tsimulated\"\xaa\x02\n" +
 	"\x12RenderAddonRequest\x12/\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefR\x05shoot\x12;\n" +
 	"\textension\x18\x02 \x01(\v2\x1d.coppice.core.v1.ExtensionRefR\textension\x12-\n" +

@@ -12,6 +12,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	structpb "google.golang.org/protobuf/types/known/structpb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -106,6 +107,8 @@ type CreateMachineRequest struct {
 	ImageVersion      string                 `protobuf:"bytes,8,opt,name=image_version,json=imageVersion,proto3" json:"image_version,omitempty"`
 	KubernetesVersion string                 `protobuf:"bytes,9,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	UserData          []byte                 `protobuf:"bytes,10,opt,name=user_data,json=userData,proto3" json:"user_data,omitempty"`
+	Volume            *v1.Volume             `protobuf:"bytes,11,opt,name=volume,proto3" json:"volume,omitempty"`
+	ProviderConfig    *structpb.Struct       `protobuf:"bytes,12,opt,name=provider_config,json=providerConfig,proto3" json:"provider_config,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
@@ -210,30 +213,45 @@ func (x *CreateMachineRequest) GetUserData() []byte {
 	return nil
 }
 
-// CreateMachineResponse describes a machine that exists.
-type CreateMachineResponse struct {
+func (x *CreateMachineRequest) GetVolume() *v1.Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *CreateMachineRequest) GetProviderConfig() *structpb.Struct {
+	if x != nil {
+		return x.ProviderConfig
+	}
+	return nil
+}
+
+// Instance describes a machine that exists.
+type Instance struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	ProviderId string                 `protobuf:"bytes,1,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	// The only address that its kubelet gets a certificate for.
 	Address       string `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	Uid           string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *CreateMachineResponse) Reset() {
-	*x = CreateMachineResponse{}
+func (x *Instance) Reset() {
+	*x = Instance{}
 	mi := &file_coppice_provider_v1_machine_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *CreateMachineResponse) String() string {
+func (x *Instance) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*CreateMachineResponse) ProtoMessage() {}
+func (*Instance) ProtoMessage() {}
 
-func (x *CreateMachineResponse) ProtoReflect() protoreflect.Message {
+func (x *Instance) ProtoReflect() protoreflect.Message {
 	mi := &file_coppice_provider_v1_machine_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -245,37 +263,91 @@ func (x *CreateMachineResponse) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use CreateMachineResponse.ProtoReflect.Descriptor instead.
-func (*CreateMachineResponse) Descriptor() ([]byte, []int) {
+// Deprecated: Use Instance.ProtoReflect.Descriptor instead.
+func (*Instance) Descriptor() ([]byte, []int) {
 	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{2}
 }
 
-func (x *CreateMachineResponse) GetProviderId() string {
+func (x *Instance) GetProviderId() string {
 	if x != nil {
 		return x.ProviderId
 	}
 	return ""
 }
 
-func (x *CreateMachineResponse) GetAddress() string {
+func (x *Instance) GetAddress() string {
 	if x != nil {
 		return x.Address
 	}
 	return ""
 }
 
+func (x *Instance) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+// ListMachinesResponse is a shoot's machines.
+type ListMachinesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Instances     []*Instance            `protobuf:"bytes,1,rep,name=instances,proto3" json:"instances,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMachinesResponse) Reset() {
+	*x = ListMachinesResponse{}
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMachinesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMachinesResponse) ProtoMessage() {}
+
+func (x *ListMachinesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMachinesResponse.ProtoReflect.Descriptor instead.
+func (*ListMachinesResponse) Descriptor() ([]byte, []int) {
+	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ListMachinesResponse) GetInstances() []*Instance {
+	if x != nil {
+		return x.Instances
+	}
+	return nil
+}
+
 // DeleteMachineRequest names one machine.
 type DeleteMachineRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Account       *Account               `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
-	Uid           string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Account *Account               `protobuf:"bytes,1,opt,name=account,proto3" json:"account,omitempty"`
+	Uid     string                 `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	// If set, only this one of the machines that carry the UID goes.
+	ProviderId    string `protobuf:"bytes,3,opt,name=provider_id,json=providerId,proto3" json:"provider_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *DeleteMachineRequest) Reset() {
 	*x = DeleteMachineRequest{}
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[3]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +359,7 @@ func (x *DeleteMachineRequest) String() string {
 func (*DeleteMachineRequest) ProtoMessage() {}
 
 func (x *DeleteMachineRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[3]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +372,7 @@ func (x *DeleteMachineRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMachineRequest.ProtoReflect.Descriptor instead.
 func (*DeleteMachineRequest) Descriptor() ([]byte, []int) {
-	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{3}
+	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DeleteMachineRequest) GetAccount() *Account {
@@ -317,6 +389,13 @@ func (x *DeleteMachineRequest) GetUid() string {
 	return ""
 }
 
+func (x *DeleteMachineRequest) GetProviderId() string {
+	if x != nil {
+		return x.ProviderId
+	}
+	return ""
+}
+
 // ImageChunk is a piece of an image archive. The first names the account.
 type ImageChunk struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -328,7 +407,7 @@ type ImageChunk struct {
 
 func (x *ImageChunk) Reset() {
 	*x = ImageChunk{}
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[4]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -340,7 +419,7 @@ func (x *ImageChunk) String() string {
 func (*ImageChunk) ProtoMessage() {}
 
 func (x *ImageChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[4]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -353,7 +432,7 @@ func (x *ImageChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageChunk.ProtoReflect.Descriptor instead.
 func (*ImageChunk) Descriptor() ([]byte, []int) {
-	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{4}
+	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ImageChunk) GetAccount() *Account {
@@ -372,16 +451,17 @@ func (x *ImageChunk) GetData() []byte {
 
 // RenderUserDataRequest is a node's configuration.
 type RenderUserDataRequest struct {
-	state         protoimpl.MessageState     `protogen:"open.v1"`
-	Config        *v11.OperatingSystemConfig `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
-	Size          *v1.Resources              `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state             protoimpl.MessageState     `protogen:"open.v1"`
+	Config            *v11.OperatingSystemConfig `protobuf:"bytes,1,opt,name=config,proto3" json:"config,omitempty"`
+	Size              *v1.Resources              `protobuf:"bytes,2,opt,name=size,proto3" json:"size,omitempty"`
+	KubernetesVersion string                     `protobuf:"bytes,3,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *RenderUserDataRequest) Reset() {
 	*x = RenderUserDataRequest{}
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[5]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -393,7 +473,7 @@ func (x *RenderUserDataRequest) String() string {
 func (*RenderUserDataRequest) ProtoMessage() {}
 
 func (x *RenderUserDataRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[5]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -406,7 +486,7 @@ func (x *RenderUserDataRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenderUserDataRequest.ProtoReflect.Descriptor instead.
 func (*RenderUserDataRequest) Descriptor() ([]byte, []int) {
-	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{5}
+	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RenderUserDataRequest) GetConfig() *v11.OperatingSystemConfig {
@@ -423,17 +503,26 @@ func (x *RenderUserDataRequest) GetSize() *v1.Resources {
 	return nil
 }
 
+func (x *RenderUserDataRequest) GetKubernetesVersion() string {
+	if x != nil {
+		return x.KubernetesVersion
+	}
+	return ""
+}
+
 // UserData is what a machine boots from.
 type UserData struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Content       []byte                 `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Content []byte                 `protobuf:"bytes,1,opt,name=content,proto3" json:"content,omitempty"`
+	// The configuration with what the operating system adds, for the agent of a running machine.
+	Config        *v11.OperatingSystemConfig `protobuf:"bytes,2,opt,name=config,proto3" json:"config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *UserData) Reset() {
 	*x = UserData{}
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[6]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -445,7 +534,7 @@ func (x *UserData) String() string {
 func (*UserData) ProtoMessage() {}
 
 func (x *UserData) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_provider_v1_machine_proto_msgTypes[6]
+	mi := &file_coppice_provider_v1_machine_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -458,7 +547,7 @@ func (x *UserData) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserData.ProtoReflect.Descriptor instead.
 func (*UserData) Descriptor() ([]byte, []int) {
-	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{6}
+	return file_coppice_provider_v1_machine_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *UserData) GetContent() []byte {
@@ -468,11 +557,18 @@ func (x *UserData) GetContent() []byte {
 	return nil
 }
 
+func (x *UserData) GetConfig() *v11.OperatingSystemConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
 var File_coppice_provider_v1_machine_proto protoreflect.FileDescriptor
 
 const file_coppice_provider_v1_machine_proto_rawDesc = "" +
 	"\n" +
-	"!coppice/provider/v1/machine.proto\x12\x13coppice.provider.v1\x1a\x1dcoppice/core/v1/cluster.proto\x1a\x1acoppice/core/v1/part.proto\x1a\x1ccoppice/node/v1/config.proto\x1a\x1bgoogle/protobuf/empty.proto\"\xcc\x02\n" +
+	"!coppice/provider/v1/machine.proto\x12\x13coppice.provider.v1\x1a\x1dcoppice/core/v1/cluster.proto\x1a\x1acoppice/core/v1/part.proto\x1a\x1ccoppice/node/v1/config.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgoogle/protobuf/struct.proto\"\xcc\x02\n" +
 	"\aAccount\x12/\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefR\x05shoot\x12>\n" +
 	"\vcredentials\x18\x02 \x01(\v2\x1c.coppice.core.v1.CredentialsR\vcredentials\x12\x16\n" +
@@ -480,7 +576,7 @@ const file_coppice_provider_v1_machine_proto_rawDesc = "" +
 	"\x16infrastructure_outputs\x18\x04 \x03(\v27.coppice.provider.v1.Account.InfrastructureOutputsEntryR\x15infrastructureOutputs\x1aH\n" +
 	"\x1aInfrastructureOutputsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe4\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xd7\x03\n" +
 	"\x14CreateMachineRequest\x126\n" +
 	"\aaccount\x18\x01 \x01(\v2\x1c.coppice.provider.v1.AccountR\aaccount\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x12\n" +
@@ -493,26 +589,36 @@ const file_coppice_provider_v1_machine_proto_rawDesc = "" +
 	"\rimage_version\x18\b \x01(\tR\fimageVersion\x12-\n" +
 	"\x12kubernetes_version\x18\t \x01(\tR\x11kubernetesVersion\x12 \n" +
 	"\tuser_data\x18\n" +
-	" \x01(\fB\x03\x80\x01\x01R\buserData\"R\n" +
-	"\x15CreateMachineResponse\x12\x1f\n" +
+	" \x01(\fB\x03\x80\x01\x01R\buserData\x12/\n" +
+	"\x06volume\x18\v \x01(\v2\x17.coppice.core.v1.VolumeR\x06volume\x12@\n" +
+	"\x0fprovider_config\x18\f \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"W\n" +
+	"\bInstance\x12\x1f\n" +
 	"\vprovider_id\x18\x01 \x01(\tR\n" +
 	"providerId\x12\x18\n" +
-	"\aaddress\x18\x02 \x01(\tR\aaddress\"`\n" +
+	"\aaddress\x18\x02 \x01(\tR\aaddress\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\"S\n" +
+	"\x14ListMachinesResponse\x12;\n" +
+	"\tinstances\x18\x01 \x03(\v2\x1d.coppice.provider.v1.InstanceR\tinstances\"\x81\x01\n" +
 	"\x14DeleteMachineRequest\x126\n" +
 	"\aaccount\x18\x01 \x01(\v2\x1c.coppice.provider.v1.AccountR\aaccount\x12\x10\n" +
-	"\x03uid\x18\x02 \x01(\tR\x03uid\"X\n" +
+	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1f\n" +
+	"\vprovider_id\x18\x03 \x01(\tR\n" +
+	"providerId\"X\n" +
 	"\n" +
 	"ImageChunk\x126\n" +
 	"\aaccount\x18\x01 \x01(\v2\x1c.coppice.provider.v1.AccountR\aaccount\x12\x12\n" +
-	"\x04data\x18\x02 \x01(\fR\x04data\"\x87\x01\n" +
+	"\x04data\x18\x02 \x01(\fR\x04data\"\xb6\x01\n" +
 	"\x15RenderUserDataRequest\x12>\n" +
 	"\x06config\x18\x01 \x01(\v2&.coppice.node.v1.OperatingSystemConfigR\x06config\x12.\n" +
-	"\x04size\x18\x02 \x01(\v2\x1a.coppice.core.v1.ResourcesR\x04size\"$\n" +
+	"\x04size\x18\x02 \x01(\v2\x1a.coppice.core.v1.ResourcesR\x04size\x12-\n" +
+	"\x12kubernetes_version\x18\x03 \x01(\tR\x11kubernetesVersion\"d\n" +
 	"\bUserData\x12\x18\n" +
-	"\acontent\x18\x01 \x01(\fR\acontent2\xdd\x02\n" +
-	"\x16MachineProviderService\x12f\n" +
-	"\rCreateMachine\x12).coppice.provider.v1.CreateMachineRequest\x1a*.coppice.provider.v1.CreateMachineResponse\x12R\n" +
-	"\rDeleteMachine\x12).coppice.provider.v1.DeleteMachineRequest\x1a\x16.google.protobuf.Empty\x12?\n" +
+	"\acontent\x18\x01 \x01(\fR\acontent\x12>\n" +
+	"\x06config\x18\x02 \x01(\v2&.coppice.node.v1.OperatingSystemConfigR\x06config2\xa9\x03\n" +
+	"\x16MachineProviderService\x12Y\n" +
+	"\rCreateMachine\x12).coppice.provider.v1.CreateMachineRequest\x1a\x1d.coppice.provider.v1.Instance\x12R\n" +
+	"\rDeleteMachine\x12).coppice.provider.v1.DeleteMachineRequest\x1a\x16.google.protobuf.Empty\x12W\n" +
+	"\fListMachines\x12\x1c.coppice.provider.v1.Account\x1a).coppice.provider.v1.ListMachinesResponse\x12?\n" +
 	"\aRelease\x12\x1c.coppice.provider.v1.Account\x1a\x16.google.protobuf.Empty\x12F\n" +
 	"\tLoadImage\x12\x1f.coppice.provider.v1.ImageChunk\x1a\x16.google.protobuf.Empty(\x012u\n" +
 	"\x1eOperatingSystemProviderService\x12S\n" +
@@ -531,46 +637,55 @@ func file_coppice_provider_v1_machine_proto_rawDescGZIP() []byte {
 	return file_coppice_provider_v1_machine_proto_rawDescData
 }
 
-var file_coppice_provider_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_coppice_provider_v1_machine_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_coppice_provider_v1_machine_proto_goTypes = []any{
 	(*Account)(nil),                   // 0: coppice.provider.v1.Account
 	(*CreateMachineRequest)(nil),      // 1: coppice.provider.v1.CreateMachineRequest
-	(*CreateMachineResponse)(nil),     // 2: coppice.provider.v1.CreateMachineResponse
-	(*DeleteMachineRequest)(nil),      // 3: coppice.provider.v1.DeleteMachineRequest
-	(*ImageChunk)(nil),                // 4: coppice.provider.v1.ImageChunk
-	(*RenderUserDataRequest)(nil),     // 5: coppice.provider.v1.RenderUserDataRequest
-	(*UserData)(nil),                  // 6: coppice.provider.v1.UserData
-	nil,                               // 7: coppice.provider.v1.Account.InfrastructureOutputsEntry
-	(*v1.ShootRef)(nil),               // 8: coppice.core.v1.ShootRef
-	(*v1.Credentials)(nil),            // 9: coppice.core.v1.Credentials
-	(*v11.OperatingSystemConfig)(nil), // 10: coppice.node.v1.OperatingSystemConfig
-	(*v1.Resources)(nil),              // 11: coppice.core.v1.Resources
-	(*emptypb.Empty)(nil),             // 12: google.protobuf.Empty
+	(*Instance)(nil),                  // 2: coppice.provider.v1.Instance
+	(*ListMachinesResponse)(nil),      // 3: coppice.provider.v1.ListMachinesResponse
+	(*DeleteMachineRequest)(nil),      // 4: coppice.provider.v1.DeleteMachineRequest
+	(*ImageChunk)(nil),                // 5: coppice.provider.v1.ImageChunk
+	(*RenderUserDataRequest)(nil),     // 6: coppice.provider.v1.RenderUserDataRequest
+	(*UserData)(nil),                  // 7: coppice.provider.v1.UserData
+	nil,                               // 8: coppice.provider.v1.Account.InfrastructureOutputsEntry
+	(*v1.ShootRef)(nil),               // 9: coppice.core.v1.ShootRef
+	(*v1.Credentials)(nil),            // 10: coppice.core.v1.Credentials
+	(*v1.Volume)(nil),                 // 11: coppice.core.v1.Volume
+	(*structpb.Struct)(nil),           // 12: google.protobuf.Struct
+	(*v11.OperatingSystemConfig)(nil), // 13: coppice.node.v1.OperatingSystemConfig
+	(*v1.Resources)(nil),              // 14: coppice.core.v1.Resources
+	(*emptypb.Empty)(nil),             // 15: google.protobuf.Empty
 }
 var file_coppice_provider_v1_machine_proto_depIdxs = []int32{
-	8,  // 0: coppice.provider.v1.Account.shoot:type_name -> coppice.core.v1.ShootRef
-	9,  // 1: coppice.provider.v1.Account.credentials:type_name -> coppice.core.v1.Credentials
-	7,  // 2: coppice.provider.v1.Account.infrastructure_outputs:type_name -> coppice.provider.v1.Account.InfrastructureOutputsEntry
+	9,  // 0: coppice.provider.v1.Account.shoot:type_name -> coppice.core.v1.ShootRef
+	10, // 1: coppice.provider.v1.Account.credentials:type_name -> coppice.core.v1.Credentials
+	8,  // 2: coppice.provider.v1.Account.infrastructure_outputs:type_name -> coppice.provider.v1.Account.InfrastructureOutputsEntry
 	0,  // 3: coppice.provider.v1.CreateMachineRequest.account:type_name -> coppice.provider.v1.Account
-	0,  // 4: coppice.provider.v1.DeleteMachineRequest.account:type_name -> coppice.provider.v1.Account
-	0,  // 5: coppice.provider.v1.ImageChunk.account:type_name -> coppice.provider.v1.Account
-	10, // 6: coppice.provider.v1.RenderUserDataRequest.config:type_name -> coppice.node.v1.OperatingSystemConfig
-	11, // 7: coppice.provider.v1.RenderUserDataRequest.size:type_name -> coppice.core.v1.Resources
-	1,  // 8: coppice.provider.v1.MachineProviderService.CreateMachine:input_type -> coppice.provider.v1.CreateMachineRequest
-	3,  // 9: coppice.provider.v1.MachineProviderService.DeleteMachine:input_type -> coppice.provider.v1.DeleteMachineRequest
-	0,  // 10: coppice.provider.v1.MachineProviderService.Release:input_type -> coppice.provider.v1.Account
-	4,  // 11: coppice.provider.v1.MachineProviderService.LoadImage:input_type -> coppice.provider.v1.ImageChunk
-	5,  // 12: coppice.provider.v1.OperatingSystemProviderService.Render:input_type -> coppice.provider.v1.RenderUserDataRequest
-	2,  // 13: coppice.provider.v1.MachineProviderService.CreateMachine:output_type -> coppice.provider.v1.CreateMachineResponse
-	12, // 14: coppice.provider.v1.MachineProviderService.DeleteMachine:output_type -> google.protobuf.Empty
-	12, // 15: coppice.provider.v1.MachineProviderService.Release:output_type -> google.protobuf.Empty
-	12, // 16: coppice.provider.v1.MachineProviderService.LoadImage:output_type -> google.protobuf.Empty
-	6,  // 17: coppice.provider.v1.OperatingSystemProviderService.Render:output_type -> coppice.provider.v1.UserData
-	13, // [13:18] is the sub-list for method output_type
-	8,  // [8:13] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	11, // 4: coppice.provider.v1.CreateMachineRequest.volume:type_name -> coppice.core.v1.Volume
+	12, // 5: coppice.provider.v1.CreateMachineRequest.provider_config:type_name -> google.protobuf.Struct
+	2,  // 6: coppice.provider.v1.ListMachinesResponse.instances:type_name -> coppice.provider.v1.Instance
+	0,  // 7: coppice.provider.v1.DeleteMachineRequest.account:type_name -> coppice.provider.v1.Account
+	0,  // 8: coppice.provider.v1.ImageChunk.account:type_name -> coppice.provider.v1.Account
+	13, // 9: coppice.provider.v1.RenderUserDataRequest.config:type_name -> coppice.node.v1.OperatingSystemConfig
+	14, // 10: coppice.provider.v1.RenderUserDataRequest.size:type_name -> coppice.core.v1.Resources
+	13, // 11: coppice.provider.v1.UserData.config:type_name -> coppice.node.v1.OperatingSystemConfig
+	1,  // 12: coppice.provider.v1.MachineProviderService.CreateMachine:input_type -> coppice.provider.v1.CreateMachineRequest
+	4,  // 13: coppice.provider.v1.MachineProviderService.DeleteMachine:input_type -> coppice.provider.v1.DeleteMachineRequest
+	0,  // 14: coppice.provider.v1.MachineProviderService.ListMachines:input_type -> coppice.provider.v1.Account
+	0,  // 15: coppice.provider.v1.MachineProviderService.Release:input_type -> coppice.provider.v1.Account
+	5,  // 16: coppice.provider.v1.MachineProviderService.LoadImage:input_type -> coppice.provider.v1.ImageChunk
+	6,  // 17: coppice.provider.v1.OperatingSystemProviderService.Render:input_type -> coppice.provider.v1.RenderUserDataRequest
+	2,  // 18: coppice.provider.v1.MachineProviderService.CreateMachine:output_type -> coppice.provider.v1.Instance
+	15, // 19: coppice.provider.v1.MachineProviderService.DeleteMachine:output_type -> google.protobuf.Empty
+	3,  // 20: coppice.provider.v1.MachineProviderService.ListMachines:output_type -> coppice.provider.v1.ListMachinesResponse
+	15, // 21: coppice.provider.v1.MachineProviderService.Release:output_type -> google.protobuf.Empty
+	15, // 22: coppice.provider.v1.MachineProviderService.LoadImage:output_type -> google.protobuf.Empty
+	7,  // 23: coppice.provider.v1.OperatingSystemProviderService.Render:output_type -> coppice.provider.v1.UserData
+	18, // [18:24] is the sub-list for method output_type
+	12, // [12:18] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_coppice_provider_v1_machine_proto_init() }
@@ -584,7 +699,7 @@ func file_coppice_provider_v1_machine_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_provider_v1_machine_proto_rawDesc), len(file_coppice_provider_v1_machine_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

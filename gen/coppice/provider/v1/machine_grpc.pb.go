@@ -22,6 +22,7 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	MachineProviderService_CreateMachine_FullMethodName = "/coppice.provider.v1.MachineProviderService/CreateMachine"
 	MachineProviderService_DeleteMachine_FullMethodName = "/coppice.provider.v1.MachineProviderService/DeleteMachine"
+	MachineProviderService_ListMachines_FullMethodName  = "/coppice.provider.v1.MachineProviderService/ListMachines"
 	MachineProviderService_Release_FullMethodName       = "/coppice.provider.v1.MachineProviderService/Release"
 	MachineProviderService_LoadImage_FullMethodName     = "/coppice.provider.v1.MachineProviderService/LoadImage"
 )
@@ -33,10 +34,12 @@ const (
 // MachineProviderService is the contract of kind Worker. Every call must be safe to repeat.
 type MachineProviderServiceClient interface {
 	// CreateMachine makes the machine with this UID, or returns it if it exists.
-	CreateMachine(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*CreateMachineResponse, error)
+	CreateMachine(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*Instance, error)
 	// DeleteMachine removes the machine with this UID and all that was made for it.
 	DeleteMachine(ctx context.Context, in *DeleteMachineRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
-	// Release removes whatever else the back-end holds for a shoot.
+	// ListMachines returns every machine that carries the shoot's UID, twins too.
+	ListMachines(ctx context.Context, in *Account, opts ...grpc.CallOption) (*ListMachinesResponse, error)
+	// Release removes all that the back-end holds for a shoot, machines too.
 	Release(ctx context.Context, in *Account, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// LoadImage is optional: a back-end that cannot do it answers UNIMPLEMENTED.
 	LoadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImageChunk, emptypb.Empty], error)
@@ -50,9 +53,9 @@ func NewMachineProviderServiceClient(cc grpc.ClientConnInterface) MachineProvide
 	return &machineProviderServiceClient{cc}
 }
 
-func (c *machineProviderServiceClient) CreateMachine(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*CreateMachineResponse, error) {
+func (c *machineProviderServiceClient) CreateMachine(ctx context.Context, in *CreateMachineRequest, opts ...grpc.CallOption) (*Instance, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	out := new(CreateMachineResponse)
+	out := new(Instance)
 	err := c.cc.Invoke(ctx, MachineProviderService_CreateMachine_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
@@ -64,6 +67,16 @@ func (c *machineProviderServiceClient) DeleteMachine(ctx context.Context, in *De
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(emptypb.Empty)
 	err := c.cc.Invoke(ctx, MachineProviderService_DeleteMachine_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *machineProviderServiceClient) ListMachines(ctx context.Context, in *Account, opts ...grpc.CallOption) (*ListMachinesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListMachinesResponse)
+	err := c.cc.Invoke(ctx, MachineProviderService_ListMachines_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -100,10 +113,12 @@ type MachineProviderService_LoadImageClient = grpc.ClientStreamingClient[ImageCh
 // MachineProviderService is the contract of kind Worker. Every call must be safe to repeat.
 type MachineProviderServiceServer interface {
 	// CreateMachine makes the machine with this UID, or returns it if it exists.
-	CreateMachine(context.Context, *CreateMachineRequest) (*CreateMachineResponse, error)
+	CreateMachine(context.Context, *CreateMachineRequest) (*Instance, error)
 	// DeleteMachine removes the machine with this UID and all that was made for it.
 	DeleteMachine(context.Context, *DeleteMachineRequest) (*emptypb.Empty, error)
-	// Release removes whatever else the back-end holds for a shoot.
+	// ListMachines returns every machine that carries the shoot's UID, twins too.
+	ListMachines(context.Context, *Account) (*ListMachinesResponse, error)
+	// Release removes all that the back-end holds for a shoot, machines too.
 	Release(context.Context, *Account) (*emptypb.Empty, error)
 	// LoadImage is optional: a back-end that cannot do it answers UNIMPLEMENTED.
 	LoadImage(grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]) error
@@ -116,11 +131,14 @@ type MachineProviderServiceServer interface {
 // pointer dereference when methods are called.
 type UnimplementedMachineProviderServiceServer struct{}
 
-func (UnimplementedMachineProviderServiceServer) CreateMachine(context.Context, *CreateMachineRequest) (*CreateMachineResponse, error) {
+func (UnimplementedMachineProviderServiceServer) CreateMachine(context.Context, *CreateMachineRequest) (*Instance, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateMachine not implemented")
 }
 func (UnimplementedMachineProviderServiceServer) DeleteMachine(context.Context, *DeleteMachineRequest) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteMachine not implemented")
+}
+func (UnimplementedMachineProviderServiceServer) ListMachines(context.Context, *Account) (*ListMachinesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMachines not implemented")
 }
 func (UnimplementedMachineProviderServiceServer) Release(context.Context, *Account) (*emptypb.Empty, error) {
 	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
@@ -184,6 +202,24 @@ func _MachineProviderService_DeleteMachine_Handler(srv interface{}, ctx context.
 	return interceptor(ctx, in, info, handler)
 }
 
+func _MachineProviderService_ListMachines_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(Account)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(MachineProviderServiceServer).ListMachines(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: MachineProviderService_ListMachines_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(MachineProviderServiceServer).ListMachines(ctx, req.(*Account))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _MachineProviderService_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(Account)
 	if err := dec(in); err != nil {
@@ -223,6 +259,10 @@ var MachineProviderService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteMachine",
 			Handler:    _MachineProviderService_DeleteMachine_Handler,
+		},
+		{
+			MethodName: "ListMachines",
+			Handler:    _MachineProviderService_ListMachines_Handler,
 		},
 		{
 			MethodName: "Release",

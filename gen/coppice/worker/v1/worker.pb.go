@@ -13,6 +13,7 @@ import (
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	emptypb "google.golang.org/protobuf/types/known/emptypb"
+	structpb "google.golang.org/protobuf/types/known/structpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
@@ -323,8 +324,14 @@ type Pool struct {
 	DrainTimeout    *durationpb.Duration `protobuf:"bytes,11,opt,name=drain_timeout,json=drainTimeout,proto3" json:"drain_timeout,omitempty"`
 	HealthTimeout   *durationpb.Duration `protobuf:"bytes,12,opt,name=health_timeout,json=healthTimeout,proto3" json:"health_timeout,omitempty"`
 	CreationTimeout *durationpb.Duration `protobuf:"bytes,13,opt,name=creation_timeout,json=creationTimeout,proto3" json:"creation_timeout,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How long a new node must be Ready before an old one goes.
+	MinReady *durationpb.Duration `protobuf:"bytes,14,opt,name=min_ready,json=minReady,proto3" json:"min_ready,omitempty"`
+	// Holds back changes to machines. Scaling and repair go on.
+	RolloutPaused bool `protobuf:"varint,15,opt,name=rollout_paused,json=rolloutPaused,proto3" json:"rollout_paused,omitempty"`
+	// Without it the pool never shrinks by itself.
+	ScaleDown     *ScaleDown `protobuf:"bytes,16,opt,name=scale_down,json=scaleDown,proto3" json:"scale_down,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Pool) Reset() {
@@ -448,7 +455,89 @@ func (x *Pool) GetCreationTimeout() *durationpb.Duration {
 	return nil
 }
 
-// Class is what a machine is made from. Changing it replaces the machines.
+func (x *Pool) GetMinReady() *durationpb.Duration {
+	if x != nil {
+		return x.MinReady
+	}
+	return nil
+}
+
+func (x *Pool) GetRolloutPaused() bool {
+	if x != nil {
+		return x.RolloutPaused
+	}
+	return false
+}
+
+func (x *Pool) GetScaleDown() *ScaleDown {
+	if x != nil {
+		return x.ScaleDown
+	}
+	return nil
+}
+
+// ScaleDown says when the autoscaler removes a node.
+type ScaleDown struct {
+	state                protoimpl.MessageState `protogen:"open.v1"`
+	UtilizationThreshold float64                `protobuf:"fixed64,1,opt,name=utilization_threshold,json=utilizationThreshold,proto3" json:"utilization_threshold,omitempty"`
+	UnneededTime         *durationpb.Duration   `protobuf:"bytes,2,opt,name=unneeded_time,json=unneededTime,proto3" json:"unneeded_time,omitempty"`
+	DelayAfterAdd        *durationpb.Duration   `protobuf:"bytes,3,opt,name=delay_after_add,json=delayAfterAdd,proto3" json:"delay_after_add,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *ScaleDown) Reset() {
+	*x = ScaleDown{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ScaleDown) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ScaleDown) ProtoMessage() {}
+
+func (x *ScaleDown) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ScaleDown.ProtoReflect.Descriptor instead.
+func (*ScaleDown) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ScaleDown) GetUtilizationThreshold() float64 {
+	if x != nil {
+		return x.UtilizationThreshold
+	}
+	return 0
+}
+
+func (x *ScaleDown) GetUnneededTime() *durationpb.Duration {
+	if x != nil {
+		return x.UnneededTime
+	}
+	return nil
+}
+
+func (x *ScaleDown) GetDelayAfterAdd() *durationpb.Duration {
+	if x != nil {
+		return x.DelayAfterAdd
+	}
+	return nil
+}
+
+// Class is what a machine is made from. Some changes replace the machines; the rest apply in place.
 type Class struct {
 	state             protoimpl.MessageState `protogen:"open.v1"`
 	MachineType       string                 `protobuf:"bytes,1,opt,name=machine_type,json=machineType,proto3" json:"machine_type,omitempty"`
@@ -458,13 +547,16 @@ type Class struct {
 	ImageVersion      string                 `protobuf:"bytes,5,opt,name=image_version,json=imageVersion,proto3" json:"image_version,omitempty"`
 	KubernetesVersion string                 `protobuf:"bytes,6,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	Kubelet           *v1.KubeletConfig      `protobuf:"bytes,7,opt,name=kubelet,proto3" json:"kubelet,omitempty"`
+	Volume            *v1.Volume             `protobuf:"bytes,8,opt,name=volume,proto3" json:"volume,omitempty"`
+	Cri               string                 `protobuf:"bytes,9,opt,name=cri,proto3" json:"cri,omitempty"`
+	ProviderConfig    *structpb.Struct       `protobuf:"bytes,10,opt,name=provider_config,json=providerConfig,proto3" json:"provider_config,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Class) Reset() {
 	*x = Class{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[5]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +568,7 @@ func (x *Class) String() string {
 func (*Class) ProtoMessage() {}
 
 func (x *Class) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[5]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +581,7 @@ func (x *Class) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Class.ProtoReflect.Descriptor instead.
 func (*Class) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{5}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Class) GetMachineType() string {
@@ -541,6 +633,232 @@ func (x *Class) GetKubelet() *v1.KubeletConfig {
 	return nil
 }
 
+func (x *Class) GetVolume() *v1.Volume {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *Class) GetCri() string {
+	if x != nil {
+		return x.Cri
+	}
+	return ""
+}
+
+func (x *Class) GetProviderConfig() *structpb.Struct {
+	if x != nil {
+		return x.ProviderConfig
+	}
+	return nil
+}
+
+// MachineClass is a Class at work in one zone. It stays until its last machine has gone.
+type MachineClass struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Project string                 `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	Shoot   string                 `protobuf:"bytes,3,opt,name=shoot,proto3" json:"shoot,omitempty"`
+	Pool    string                 `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
+	Zone    string                 `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	// Of exactly those settings that replace machines.
+	Hash          string `protobuf:"bytes,6,opt,name=hash,proto3" json:"hash,omitempty"`
+	Class         *Class `protobuf:"bytes,7,opt,name=class,proto3" json:"class,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineClass) Reset() {
+	*x = MachineClass{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineClass) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineClass) ProtoMessage() {}
+
+func (x *MachineClass) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineClass.ProtoReflect.Descriptor instead.
+func (*MachineClass) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MachineClass) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MachineClass) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *MachineClass) GetShoot() string {
+	if x != nil {
+		return x.Shoot
+	}
+	return ""
+}
+
+func (x *MachineClass) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *MachineClass) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *MachineClass) GetHash() string {
+	if x != nil {
+		return x.Hash
+	}
+	return ""
+}
+
+func (x *MachineClass) GetClass() *Class {
+	if x != nil {
+		return x.Class
+	}
+	return nil
+}
+
+// MachineDeployment is a pool's share of one zone.
+type MachineDeployment struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Project string                 `protobuf:"bytes,2,opt,name=project,proto3" json:"project,omitempty"`
+	Shoot   string                 `protobuf:"bytes,3,opt,name=shoot,proto3" json:"shoot,omitempty"`
+	Pool    string                 `protobuf:"bytes,4,opt,name=pool,proto3" json:"pool,omitempty"`
+	Zone    string                 `protobuf:"bytes,5,opt,name=zone,proto3" json:"zone,omitempty"`
+	// The name of the class that new machines get.
+	Class   string `protobuf:"bytes,6,opt,name=class,proto3" json:"class,omitempty"`
+	Minimum int32  `protobuf:"varint,7,opt,name=minimum,proto3" json:"minimum,omitempty"`
+	Maximum int32  `protobuf:"varint,8,opt,name=maximum,proto3" json:"maximum,omitempty"`
+	// The live size, which the autoscaler moves and an apply only clamps.
+	Replicas      int32 `protobuf:"varint,9,opt,name=replicas,proto3" json:"replicas,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineDeployment) Reset() {
+	*x = MachineDeployment{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineDeployment) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineDeployment) ProtoMessage() {}
+
+func (x *MachineDeployment) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineDeployment.ProtoReflect.Descriptor instead.
+func (*MachineDeployment) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *MachineDeployment) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetProject() string {
+	if x != nil {
+		return x.Project
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetShoot() string {
+	if x != nil {
+		return x.Shoot
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetZone() string {
+	if x != nil {
+		return x.Zone
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *MachineDeployment) GetMinimum() int32 {
+	if x != nil {
+		return x.Minimum
+	}
+	return 0
+}
+
+func (x *MachineDeployment) GetMaximum() int32 {
+	if x != nil {
+		return x.Maximum
+	}
+	return 0
+}
+
+func (x *MachineDeployment) GetReplicas() int32 {
+	if x != nil {
+		return x.Replicas
+	}
+	return 0
+}
+
 // Worker is all of a shoot's pools.
 type Worker struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
@@ -549,15 +867,19 @@ type Worker struct {
 	Status      *v1.PartStatus         `protobuf:"bytes,3,opt,name=status,proto3" json:"status,omitempty"`
 	Credentials *v1.Credentials        `protobuf:"bytes,4,opt,name=credentials,proto3" json:"credentials,omitempty"`
 	Kubeconfig  string                 `protobuf:"bytes,5,opt,name=kubeconfig,proto3" json:"kubeconfig,omitempty"`
-	// How many machines each pool is to have, by its name.
-	Sizes         map[string]int32 `protobuf:"bytes,6,rep,name=sizes,proto3" json:"sizes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	Deployments []*MachineDeployment   `protobuf:"bytes,6,rep,name=deployments,proto3" json:"deployments,omitempty"`
+	Classes     []*MachineClass        `protobuf:"bytes,7,rep,name=classes,proto3" json:"classes,omitempty"`
+	// Machines that are to go, on request or as the autoscaler's choice.
+	UnwantedMachines []string `protobuf:"bytes,8,rep,name=unwanted_machines,json=unwantedMachines,proto3" json:"unwanted_machines,omitempty"`
+	// Pools that have left the spec and still have machines.
+	RetiredPools  []*Pool `protobuf:"bytes,9,rep,name=retired_pools,json=retiredPools,proto3" json:"retired_pools,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Worker) Reset() {
 	*x = Worker{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[6]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +891,7 @@ func (x *Worker) String() string {
 func (*Worker) ProtoMessage() {}
 
 func (x *Worker) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[6]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +904,7 @@ func (x *Worker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Worker.ProtoReflect.Descriptor instead.
 func (*Worker) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{6}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Worker) GetShoot() *v1.ShootRef {
@@ -620,9 +942,30 @@ func (x *Worker) GetKubeconfig() string {
 	return ""
 }
 
-func (x *Worker) GetSizes() map[string]int32 {
+func (x *Worker) GetDeployments() []*MachineDeployment {
 	if x != nil {
-		return x.Sizes
+		return x.Deployments
+	}
+	return nil
+}
+
+func (x *Worker) GetClasses() []*MachineClass {
+	if x != nil {
+		return x.Classes
+	}
+	return nil
+}
+
+func (x *Worker) GetUnwantedMachines() []string {
+	if x != nil {
+		return x.UnwantedMachines
+	}
+	return nil
+}
+
+func (x *Worker) GetRetiredPools() []*Pool {
+	if x != nil {
+		return x.RetiredPools
 	}
 	return nil
 }
@@ -636,10 +979,10 @@ type Machine struct {
 	Shoot   string                 `protobuf:"bytes,4,opt,name=shoot,proto3" json:"shoot,omitempty"`
 	Pool    string                 `protobuf:"bytes,5,opt,name=pool,proto3" json:"pool,omitempty"`
 	Zone    string                 `protobuf:"bytes,6,opt,name=zone,proto3" json:"zone,omitempty"`
-	// A hash of all that the machine was made from.
+	// The hash of its class.
 	Class             string `protobuf:"bytes,7,opt,name=class,proto3" json:"class,omitempty"`
 	KubernetesVersion string `protobuf:"bytes,8,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
-	// Pending, Running, Unknown or Terminating.
+	// Pending, Running, Unknown or Terminating. One that has failed goes straight to Terminating.
 	Phase             string                 `protobuf:"bytes,9,opt,name=phase,proto3" json:"phase,omitempty"`
 	PhaseTime         *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=phase_time,json=phaseTime,proto3" json:"phase_time,omitempty"`
 	CreationTimestamp *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=creation_timestamp,json=creationTimestamp,proto3" json:"creation_timestamp,omitempty"`
@@ -647,13 +990,17 @@ type Machine struct {
 	Address           string                 `protobuf:"bytes,13,opt,name=address,proto3" json:"address,omitempty"`
 	// Valid until the machine has joined.
 	BootstrapToken string `protobuf:"bytes,14,opt,name=bootstrap_token,json=bootstrapToken,proto3" json:"bootstrap_token,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The digest of the node configuration in force; empty while it is being changed.
+	Config string `protobuf:"bytes,15,opt,name=config,proto3" json:"config,omitempty"`
+	// Why the machine is in its phase.
+	Description   string `protobuf:"bytes,16,opt,name=description,proto3" json:"description,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Machine) Reset() {
 	*x = Machine{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[7]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -665,7 +1012,7 @@ func (x *Machine) String() string {
 func (*Machine) ProtoMessage() {}
 
 func (x *Machine) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[7]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -678,7 +1025,7 @@ func (x *Machine) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Machine.ProtoReflect.Descriptor instead.
 func (*Machine) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{7}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Machine) GetName() string {
@@ -779,6 +1126,179 @@ func (x *Machine) GetBootstrapToken() string {
 	return ""
 }
 
+func (x *Machine) GetConfig() string {
+	if x != nil {
+		return x.Config
+	}
+	return ""
+}
+
+func (x *Machine) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+// ReplaceMachineRequest names a machine of a shoot.
+type ReplaceMachineRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Shoot         *v1.ShootRef           `protobuf:"bytes,1,opt,name=shoot,proto3" json:"shoot,omitempty"`
+	Machine       string                 `protobuf:"bytes,2,opt,name=machine,proto3" json:"machine,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplaceMachineRequest) Reset() {
+	*x = ReplaceMachineRequest{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplaceMachineRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplaceMachineRequest) ProtoMessage() {}
+
+func (x *ReplaceMachineRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplaceMachineRequest.ProtoReflect.Descriptor instead.
+func (*ReplaceMachineRequest) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ReplaceMachineRequest) GetShoot() *v1.ShootRef {
+	if x != nil {
+		return x.Shoot
+	}
+	return nil
+}
+
+func (x *ReplaceMachineRequest) GetMachine() string {
+	if x != nil {
+		return x.Machine
+	}
+	return ""
+}
+
+// MachineDeploymentList is one page.
+type MachineDeploymentList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Items         []*MachineDeployment   `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineDeploymentList) Reset() {
+	*x = MachineDeploymentList{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineDeploymentList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineDeploymentList) ProtoMessage() {}
+
+func (x *MachineDeploymentList) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineDeploymentList.ProtoReflect.Descriptor instead.
+func (*MachineDeploymentList) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *MachineDeploymentList) GetItems() []*MachineDeployment {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *MachineDeploymentList) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// MachineClassList is one page.
+type MachineClassList struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Items         []*MachineClass        `protobuf:"bytes,1,rep,name=items,proto3" json:"items,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MachineClassList) Reset() {
+	*x = MachineClassList{}
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MachineClassList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MachineClassList) ProtoMessage() {}
+
+func (x *MachineClassList) ProtoReflect() protoreflect.Message {
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MachineClassList.ProtoReflect.Descriptor instead.
+func (*MachineClassList) Descriptor() ([]byte, []int) {
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MachineClassList) GetItems() []*MachineClass {
+	if x != nil {
+		return x.Items
+	}
+	return nil
+}
+
+func (x *MachineClassList) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 // ListMachinesRequest asks for one page of machines.
 type ListMachinesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -791,7 +1311,7 @@ type ListMachinesRequest struct {
 
 func (x *ListMachinesRequest) Reset() {
 	*x = ListMachinesRequest{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[8]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -803,7 +1323,7 @@ func (x *ListMachinesRequest) String() string {
 func (*ListMachinesRequest) ProtoMessage() {}
 
 func (x *ListMachinesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[8]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -816,7 +1336,7 @@ func (x *ListMachinesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMachinesRequest.ProtoReflect.Descriptor instead.
 func (*ListMachinesRequest) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{8}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListMachinesRequest) GetPage() *v1.ListRequest {
@@ -844,7 +1364,7 @@ type ImageChunk struct {
 
 func (x *ImageChunk) Reset() {
 	*x = ImageChunk{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[9]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -856,7 +1376,7 @@ func (x *ImageChunk) String() string {
 func (*ImageChunk) ProtoMessage() {}
 
 func (x *ImageChunk) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[9]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -869,7 +1389,7 @@ func (x *ImageChunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImageChunk.ProtoReflect.Descriptor instead.
 func (*ImageChunk) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{9}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ImageChunk) GetShoot() *v1.ShootRef {
@@ -897,7 +1417,7 @@ type WorkerList struct {
 
 func (x *WorkerList) Reset() {
 	*x = WorkerList{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[10]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +1429,7 @@ func (x *WorkerList) String() string {
 func (*WorkerList) ProtoMessage() {}
 
 func (x *WorkerList) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[10]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +1442,7 @@ func (x *WorkerList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerList.ProtoReflect.Descriptor instead.
 func (*WorkerList) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{10}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *WorkerList) GetItems() []*Worker {
@@ -951,7 +1471,7 @@ type WorkerEvent struct {
 
 func (x *WorkerEvent) Reset() {
 	*x = WorkerEvent{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[11]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1483,7 @@ func (x *WorkerEvent) String() string {
 func (*WorkerEvent) ProtoMessage() {}
 
 func (x *WorkerEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[11]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1496,7 @@ func (x *WorkerEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkerEvent.ProtoReflect.Descriptor instead.
 func (*WorkerEvent) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{11}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *WorkerEvent) GetType() v1.EventType {
@@ -1011,7 +1531,7 @@ type MachineList struct {
 
 func (x *MachineList) Reset() {
 	*x = MachineList{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[12]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1023,7 +1543,7 @@ func (x *MachineList) String() string {
 func (*MachineList) ProtoMessage() {}
 
 func (x *MachineList) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[12]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1036,7 +1556,7 @@ func (x *MachineList) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineList.ProtoReflect.Descriptor instead.
 func (*MachineList) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{12}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *MachineList) GetItems() []*Machine {
@@ -1065,7 +1585,7 @@ type MachineEvent struct {
 
 func (x *MachineEvent) Reset() {
 	*x = MachineEvent{}
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[13]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1597,7 @@ func (x *MachineEvent) String() string {
 func (*MachineEvent) ProtoMessage() {}
 
 func (x *MachineEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_coppice_worker_v1_worker_proto_msgTypes[13]
+	mi := &file_coppice_worker_v1_worker_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1610,7 @@ func (x *MachineEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MachineEvent.ProtoReflect.Descriptor instead.
 func (*MachineEvent) Descriptor() ([]byte, []int) {
-	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{13}
+	return file_coppice_worker_v1_worker_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MachineEvent) GetType() v1.EventType {
@@ -1118,7 +1638,7 @@ var File_coppice_worker_v1_worker_proto protoreflect.FileDescriptor
 
 const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x1ecoppice/worker/v1/worker.proto\x12\x11coppice.worker.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1dcoppice/core/v1/cluster.proto\x1a\x1acoppice/core/v1/part.proto\x1a\x1ecoppice/core/v1/resource.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xeb\x01\n" +
+	"\x1ecoppice/worker/v1/worker.proto\x12\x11coppice.worker.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1dcoppice/core/v1/cluster.proto\x1a\x1acoppice/core/v1/part.proto\x1a\x1ecoppice/core/v1/resource.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xeb\x01\n" +
 	"\x10ReconcileRequest\x127\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefB\x06\xbaH\x03\xc8\x01\x01R\x05shoot\x129\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.coppice.worker.v1.WorkerSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\x12>\n" +
@@ -1146,29 +1666,36 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\n" +
 	"proxy_mode\x18\x04 \x01(\tR\tproxyMode\x124\n" +
 	"\n" +
-	"node_files\x18\x05 \x03(\v2\x15.coppice.core.v1.FileR\tnodeFiles\"\xad\a\n" +
+	"node_files\x18\x05 \x03(\v2\x15.coppice.core.v1.FileR\tnodeFiles\"\x8a\b\n" +
 	"\x04Pool\x12?\n" +
 	"\x04name\x18\x01 \x01(\tB+\xbaH(r&2$^[a-z0-9]([-a-z0-9]{0,13}[a-z0-9])?$R\x04name\x126\n" +
 	"\x05class\x18\x02 \x01(\v2\x18.coppice.worker.v1.ClassB\x06\xbaH\x03\xc8\x01\x01R\x05class\x12!\n" +
-	"\aminimum\x18\x03 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\aminimum\x12\x18\n" +
-	"\amaximum\x18\x04 \x01(\x05R\amaximum\x122\n" +
+	"\aminimum\x18\x03 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\aminimum\x12\"\n" +
+	"\amaximum\x18\x04 \x01(\x05B\b\xbaH\x05\x1a\x03\x18\x88'R\amaximum\x122\n" +
 	"\tmax_surge\x18\x05 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9]{1,9}%?$R\bmaxSurge\x12>\n" +
-	"\x0fmax_unavailable\x18\x06 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9]{1,9}%?$R\x0emaxUnavailable\x12\x14\n" +
-	"\x05zones\x18\a \x03(\tR\x05zones\x12;\n" +
+	"\x0fmax_unavailable\x18\x06 \x01(\tB\x15\xbaH\x12r\x102\x0e^[0-9]{1,9}%?$R\x0emaxUnavailable\x12\x1e\n" +
+	"\x05zones\x18\a \x03(\tB\b\xbaH\x05\x92\x01\x02\x18\x01R\x05zones\x12;\n" +
 	"\x06labels\x18\b \x03(\v2#.coppice.worker.v1.Pool.LabelsEntryR\x06labels\x12J\n" +
 	"\vannotations\x18\t \x03(\v2(.coppice.worker.v1.Pool.AnnotationsEntryR\vannotations\x12.\n" +
 	"\x06taints\x18\n" +
 	" \x03(\v2\x16.coppice.core.v1.TaintR\x06taints\x12F\n" +
 	"\rdrain_timeout\x18\v \x01(\v2\x19.google.protobuf.DurationB\x06\xbaH\x03\xc8\x01\x01R\fdrainTimeout\x12H\n" +
 	"\x0ehealth_timeout\x18\f \x01(\v2\x19.google.protobuf.DurationB\x06\xbaH\x03\xc8\x01\x01R\rhealthTimeout\x12L\n" +
-	"\x10creation_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationB\x06\xbaH\x03\xc8\x01\x01R\x0fcreationTimeout\x1a9\n" +
+	"\x10creation_timeout\x18\r \x01(\v2\x19.google.protobuf.DurationB\x06\xbaH\x03\xc8\x01\x01R\x0fcreationTimeout\x126\n" +
+	"\tmin_ready\x18\x0e \x01(\v2\x19.google.protobuf.DurationR\bminReady\x12%\n" +
+	"\x0erollout_paused\x18\x0f \x01(\bR\rrolloutPaused\x12;\n" +
+	"\n" +
+	"scale_down\x18\x10 \x01(\v2\x1c.coppice.worker.v1.ScaleDownR\tscaleDown\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10AnnotationsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01:Q\xbaHN\x1aL\n" +
-	"\vpool.bounds\x12\x1fminimum must not exceed maximum\x1a\x1cthis.minimum <= this.maximum\"\xd6\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc3\x01\n" +
+	"\tScaleDown\x123\n" +
+	"\x15utilization_threshold\x18\x01 \x01(\x01R\x14utilizationThreshold\x12>\n" +
+	"\runneeded_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\funneededTime\x12A\n" +
+	"\x0fdelay_after_add\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\rdelayAfterAdd\"\xdb\x03\n" +
 	"\x05Class\x12!\n" +
 	"\fmachine_type\x18\x01 \x01(\tR\vmachineType\x12.\n" +
 	"\x04size\x18\x02 \x01(\v2\x1a.coppice.core.v1.ResourcesR\x04size\x12\"\n" +
@@ -1177,7 +1704,29 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"image_name\x18\x04 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\timageName\x12#\n" +
 	"\rimage_version\x18\x05 \x01(\tR\fimageVersion\x12P\n" +
 	"\x12kubernetes_version\x18\x06 \x01(\tB!\xbaH\x1er\x1c2\x1a^[0-9]+[.][0-9]+[.][0-9]+$R\x11kubernetesVersion\x128\n" +
-	"\akubelet\x18\a \x01(\v2\x1e.coppice.core.v1.KubeletConfigR\akubelet\"\x81\x03\n" +
+	"\akubelet\x18\a \x01(\v2\x1e.coppice.core.v1.KubeletConfigR\akubelet\x12/\n" +
+	"\x06volume\x18\b \x01(\v2\x17.coppice.core.v1.VolumeR\x06volume\x12\x10\n" +
+	"\x03cri\x18\t \x01(\tR\x03cri\x12@\n" +
+	"\x0fprovider_config\x18\n" +
+	" \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\xbe\x01\n" +
+	"\fMachineClass\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\x12\x14\n" +
+	"\x05shoot\x18\x03 \x01(\tR\x05shoot\x12\x12\n" +
+	"\x04pool\x18\x04 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x12\n" +
+	"\x04hash\x18\x06 \x01(\tR\x04hash\x12.\n" +
+	"\x05class\x18\a \x01(\v2\x18.coppice.worker.v1.ClassR\x05class\"\xe5\x01\n" +
+	"\x11MachineDeployment\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\aproject\x18\x02 \x01(\tR\aproject\x12\x14\n" +
+	"\x05shoot\x18\x03 \x01(\tR\x05shoot\x12\x12\n" +
+	"\x04pool\x18\x04 \x01(\tR\x04pool\x12\x12\n" +
+	"\x04zone\x18\x05 \x01(\tR\x04zone\x12\x14\n" +
+	"\x05class\x18\x06 \x01(\tR\x05class\x12\x18\n" +
+	"\aminimum\x18\a \x01(\x05R\aminimum\x12\x18\n" +
+	"\amaximum\x18\b \x01(\x05R\amaximum\x12\x1a\n" +
+	"\breplicas\x18\t \x01(\x05R\breplicas\"\xf9\x03\n" +
 	"\x06Worker\x12/\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefR\x05shoot\x121\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.coppice.worker.v1.WorkerSpecR\x04spec\x123\n" +
@@ -1185,12 +1734,11 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\vcredentials\x18\x04 \x01(\v2\x1c.coppice.core.v1.CredentialsB\x03\x80\x01\x01R\vcredentials\x12#\n" +
 	"\n" +
 	"kubeconfig\x18\x05 \x01(\tB\x03\x80\x01\x01R\n" +
-	"kubeconfig\x12:\n" +
-	"\x05sizes\x18\x06 \x03(\v2$.coppice.worker.v1.Worker.SizesEntryR\x05sizes\x1a8\n" +
-	"\n" +
-	"SizesEntry\x12\x10\n" +
-	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x05R\x05value:\x028\x01\"\xd1\x03\n" +
+	"kubeconfig\x12F\n" +
+	"\vdeployments\x18\x06 \x03(\v2$.coppice.worker.v1.MachineDeploymentR\vdeployments\x129\n" +
+	"\aclasses\x18\a \x03(\v2\x1f.coppice.worker.v1.MachineClassR\aclasses\x12+\n" +
+	"\x11unwanted_machines\x18\b \x03(\tR\x10unwantedMachines\x12<\n" +
+	"\rretired_pools\x18\t \x03(\v2\x17.coppice.worker.v1.PoolR\fretiredPools\"\x8b\x04\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x18\n" +
@@ -1208,7 +1756,18 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\vprovider_id\x18\f \x01(\tR\n" +
 	"providerID\x12\x18\n" +
 	"\aaddress\x18\r \x01(\tR\aaddress\x12,\n" +
-	"\x0fbootstrap_token\x18\x0e \x01(\tB\x03\x80\x01\x01R\x0ebootstrapToken\"]\n" +
+	"\x0fbootstrap_token\x18\x0e \x01(\tB\x03\x80\x01\x01R\x0ebootstrapToken\x12\x16\n" +
+	"\x06config\x18\x0f \x01(\tR\x06config\x12 \n" +
+	"\vdescription\x18\x10 \x01(\tR\vdescription\"r\n" +
+	"\x15ReplaceMachineRequest\x127\n" +
+	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefB\x06\xbaH\x03\xc8\x01\x01R\x05shoot\x12 \n" +
+	"\amachine\x18\x02 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\amachine\"{\n" +
+	"\x15MachineDeploymentList\x12:\n" +
+	"\x05items\x18\x01 \x03(\v2$.coppice.worker.v1.MachineDeploymentR\x05items\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"q\n" +
+	"\x10MachineClassList\x125\n" +
+	"\x05items\x18\x01 \x03(\v2\x1f.coppice.worker.v1.MachineClassR\x05items\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"]\n" +
 	"\x13ListMachinesRequest\x120\n" +
 	"\x04page\x18\x01 \x01(\v2\x1c.coppice.core.v1.ListRequestR\x04page\x12\x14\n" +
 	"\x05shoot\x18\x02 \x01(\tR\x05shoot\"Q\n" +
@@ -1230,7 +1789,7 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\fMachineEvent\x12.\n" +
 	"\x04type\x18\x01 \x01(\x0e2\x1a.coppice.core.v1.EventTypeR\x04type\x122\n" +
 	"\x06object\x18\x02 \x01(\v2\x1a.coppice.worker.v1.MachineR\x06object\x12!\n" +
-	"\fresume_token\x18\x03 \x01(\tR\vresumeToken2\xe6\x04\n" +
+	"\fresume_token\x18\x03 \x01(\tR\vresumeToken2\x89\a\n" +
 	"\rWorkerService\x12M\n" +
 	"\tReconcile\x12#.coppice.worker.v1.ReconcileRequest\x1a\x19.coppice.worker.v1.Worker0\x01\x12G\n" +
 	"\x06Delete\x12 .coppice.worker.v1.DeleteRequest\x1a\x19.coppice.worker.v1.Worker0\x01\x12=\n" +
@@ -1238,7 +1797,10 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\x04List\x12\x1c.coppice.core.v1.ListRequest\x1a\x1d.coppice.worker.v1.WorkerList\x12H\n" +
 	"\x05Watch\x12\x1d.coppice.core.v1.WatchRequest\x1a\x1e.coppice.worker.v1.WorkerEvent0\x01\x12V\n" +
 	"\fListMachines\x12&.coppice.worker.v1.ListMachinesRequest\x1a\x1e.coppice.worker.v1.MachineList\x12Q\n" +
-	"\rWatchMachines\x12\x1d.coppice.core.v1.WatchRequest\x1a\x1f.coppice.worker.v1.MachineEvent0\x01\x12D\n" +
+	"\rWatchMachines\x12\x1d.coppice.core.v1.WatchRequest\x1a\x1f.coppice.worker.v1.MachineEvent0\x01\x12j\n" +
+	"\x16ListMachineDeployments\x12&.coppice.worker.v1.ListMachinesRequest\x1a(.coppice.worker.v1.MachineDeploymentList\x12a\n" +
+	"\x12ListMachineClasses\x12&.coppice.worker.v1.ListMachinesRequest\x1a#.coppice.worker.v1.MachineClassList\x12R\n" +
+	"\x0eReplaceMachine\x12(.coppice.worker.v1.ReplaceMachineRequest\x1a\x16.google.protobuf.Empty\x12D\n" +
 	"\tLoadImage\x12\x1d.coppice.worker.v1.ImageChunk\x1a\x16.google.protobuf.Empty(\x01B\xc9\x01\n" +
 	"\x15com.coppice.worker.v1B\vWorkerProtoP\x01Z=github.com/coppice-dev/coppice/gen/coppice/worker/v1;workerv1\xa2\x02\x03CWX\xaa\x02\x11Coppice.Worker.V1\xca\x02\x11Coppice\\Worker\\V1\xe2\x02\x1dCoppice\\Worker\\V1\\GPBMetadata\xea\x02\x13Coppice::Worker::V1b\x06proto3"
 
@@ -1254,100 +1816,125 @@ func file_coppice_worker_v1_worker_proto_rawDescGZIP() []byte {
 	return file_coppice_worker_v1_worker_proto_rawDescData
 }
 
-var file_coppice_worker_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_coppice_worker_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_coppice_worker_v1_worker_proto_goTypes = []any{
 	(*ReconcileRequest)(nil),      // 0: coppice.worker.v1.ReconcileRequest
 	(*DeleteRequest)(nil),         // 1: coppice.worker.v1.DeleteRequest
 	(*WorkerSpec)(nil),            // 2: coppice.worker.v1.WorkerSpec
 	(*Cluster)(nil),               // 3: coppice.worker.v1.Cluster
 	(*Pool)(nil),                  // 4: coppice.worker.v1.Pool
-	(*Class)(nil),                 // 5: coppice.worker.v1.Class
-	(*Worker)(nil),                // 6: coppice.worker.v1.Worker
-	(*Machine)(nil),               // 7: coppice.worker.v1.Machine
-	(*ListMachinesRequest)(nil),   // 8: coppice.worker.v1.ListMachinesRequest
-	(*ImageChunk)(nil),            // 9: coppice.worker.v1.ImageChunk
-	(*WorkerList)(nil),            // 10: coppice.worker.v1.WorkerList
-	(*WorkerEvent)(nil),           // 11: coppice.worker.v1.WorkerEvent
-	(*MachineList)(nil),           // 12: coppice.worker.v1.MachineList
-	(*MachineEvent)(nil),          // 13: coppice.worker.v1.MachineEvent
-	nil,                           // 14: coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
-	nil,                           // 15: coppice.worker.v1.Pool.LabelsEntry
-	nil,                           // 16: coppice.worker.v1.Pool.AnnotationsEntry
-	nil,                           // 17: coppice.worker.v1.Worker.SizesEntry
-	(*v1.ShootRef)(nil),           // 18: coppice.core.v1.ShootRef
-	(*v1.Credentials)(nil),        // 19: coppice.core.v1.Credentials
-	(*v1.Endpoint)(nil),           // 20: coppice.core.v1.Endpoint
-	(*v1.Networks)(nil),           // 21: coppice.core.v1.Networks
-	(*v1.File)(nil),               // 22: coppice.core.v1.File
-	(*v1.Taint)(nil),              // 23: coppice.core.v1.Taint
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 25: coppice.core.v1.Resources
-	(*v1.KubeletConfig)(nil),      // 26: coppice.core.v1.KubeletConfig
-	(*v1.PartStatus)(nil),         // 27: coppice.core.v1.PartStatus
-	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
-	(*v1.ListRequest)(nil),        // 29: coppice.core.v1.ListRequest
-	(v1.EventType)(0),             // 30: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 31: coppice.core.v1.GetRequest
-	(*v1.WatchRequest)(nil),       // 32: coppice.core.v1.WatchRequest
-	(*emptypb.Empty)(nil),         // 33: google.protobuf.Empty
+	(*ScaleDown)(nil),             // 5: coppice.worker.v1.ScaleDown
+	(*Class)(nil),                 // 6: coppice.worker.v1.Class
+	(*MachineClass)(nil),          // 7: coppice.worker.v1.MachineClass
+	(*MachineDeployment)(nil),     // 8: coppice.worker.v1.MachineDeployment
+	(*Worker)(nil),                // 9: coppice.worker.v1.Worker
+	(*Machine)(nil),               // 10: coppice.worker.v1.Machine
+	(*ReplaceMachineRequest)(nil), // 11: coppice.worker.v1.ReplaceMachineRequest
+	(*MachineDeploymentList)(nil), // 12: coppice.worker.v1.MachineDeploymentList
+	(*MachineClassList)(nil),      // 13: coppice.worker.v1.MachineClassList
+	(*ListMachinesRequest)(nil),   // 14: coppice.worker.v1.ListMachinesRequest
+	(*ImageChunk)(nil),            // 15: coppice.worker.v1.ImageChunk
+	(*WorkerList)(nil),            // 16: coppice.worker.v1.WorkerList
+	(*WorkerEvent)(nil),           // 17: coppice.worker.v1.WorkerEvent
+	(*MachineList)(nil),           // 18: coppice.worker.v1.MachineList
+	(*MachineEvent)(nil),          // 19: coppice.worker.v1.MachineEvent
+	nil,                           // 20: coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
+	nil,                           // 21: coppice.worker.v1.Pool.LabelsEntry
+	nil,                           // 22: coppice.worker.v1.Pool.AnnotationsEntry
+	(*v1.ShootRef)(nil),           // 23: coppice.core.v1.ShootRef
+	(*v1.Credentials)(nil),        // 24: coppice.core.v1.Credentials
+	(*v1.Endpoint)(nil),           // 25: coppice.core.v1.Endpoint
+	(*v1.Networks)(nil),           // 26: coppice.core.v1.Networks
+	(*v1.File)(nil),               // 27: coppice.core.v1.File
+	(*v1.Taint)(nil),              // 28: coppice.core.v1.Taint
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 30: coppice.core.v1.Resources
+	(*v1.KubeletConfig)(nil),      // 31: coppice.core.v1.KubeletConfig
+	(*v1.Volume)(nil),             // 32: coppice.core.v1.Volume
+	(*structpb.Struct)(nil),       // 33: google.protobuf.Struct
+	(*v1.PartStatus)(nil),         // 34: coppice.core.v1.PartStatus
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*v1.ListRequest)(nil),        // 36: coppice.core.v1.ListRequest
+	(v1.EventType)(0),             // 37: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 38: coppice.core.v1.GetRequest
+	(*v1.WatchRequest)(nil),       // 39: coppice.core.v1.WatchRequest
+	(*emptypb.Empty)(nil),         // 40: google.protobuf.Empty
 }
 var file_coppice_worker_v1_worker_proto_depIdxs = []int32{
-	18, // 0: coppice.worker.v1.ReconcileRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	23, // 0: coppice.worker.v1.ReconcileRequest.shoot:type_name -> coppice.core.v1.ShootRef
 	2,  // 1: coppice.worker.v1.ReconcileRequest.spec:type_name -> coppice.worker.v1.WorkerSpec
-	19, // 2: coppice.worker.v1.ReconcileRequest.credentials:type_name -> coppice.core.v1.Credentials
-	18, // 3: coppice.worker.v1.DeleteRequest.shoot:type_name -> coppice.core.v1.ShootRef
-	19, // 4: coppice.worker.v1.DeleteRequest.credentials:type_name -> coppice.core.v1.Credentials
-	14, // 5: coppice.worker.v1.WorkerSpec.infrastructure_outputs:type_name -> coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
+	24, // 2: coppice.worker.v1.ReconcileRequest.credentials:type_name -> coppice.core.v1.Credentials
+	23, // 3: coppice.worker.v1.DeleteRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	24, // 4: coppice.worker.v1.DeleteRequest.credentials:type_name -> coppice.core.v1.Credentials
+	20, // 5: coppice.worker.v1.WorkerSpec.infrastructure_outputs:type_name -> coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
 	3,  // 6: coppice.worker.v1.WorkerSpec.cluster:type_name -> coppice.worker.v1.Cluster
 	4,  // 7: coppice.worker.v1.WorkerSpec.pools:type_name -> coppice.worker.v1.Pool
-	20, // 8: coppice.worker.v1.Cluster.endpoint:type_name -> coppice.core.v1.Endpoint
-	21, // 9: coppice.worker.v1.Cluster.networks:type_name -> coppice.core.v1.Networks
-	22, // 10: coppice.worker.v1.Cluster.node_files:type_name -> coppice.core.v1.File
-	5,  // 11: coppice.worker.v1.Pool.class:type_name -> coppice.worker.v1.Class
-	15, // 12: coppice.worker.v1.Pool.labels:type_name -> coppice.worker.v1.Pool.LabelsEntry
-	16, // 13: coppice.worker.v1.Pool.annotations:type_name -> coppice.worker.v1.Pool.AnnotationsEntry
-	23, // 14: coppice.worker.v1.Pool.taints:type_name -> coppice.core.v1.Taint
-	24, // 15: coppice.worker.v1.Pool.drain_timeout:type_name -> google.protobuf.Duration
-	24, // 16: coppice.worker.v1.Pool.health_timeout:type_name -> google.protobuf.Duration
-	24, // 17: coppice.worker.v1.Pool.creation_timeout:type_name -> google.protobuf.Duration
-	25, // 18: coppice.worker.v1.Class.size:type_name -> coppice.core.v1.Resources
-	26, // 19: coppice.worker.v1.Class.kubelet:type_name -> coppice.core.v1.KubeletConfig
-	18, // 20: coppice.worker.v1.Worker.shoot:type_name -> coppice.core.v1.ShootRef
-	2,  // 21: coppice.worker.v1.Worker.spec:type_name -> coppice.worker.v1.WorkerSpec
-	27, // 22: coppice.worker.v1.Worker.status:type_name -> coppice.core.v1.PartStatus
-	19, // 23: coppice.worker.v1.Worker.credentials:type_name -> coppice.core.v1.Credentials
-	17, // 24: coppice.worker.v1.Worker.sizes:type_name -> coppice.worker.v1.Worker.SizesEntry
-	28, // 25: coppice.worker.v1.Machine.phase_time:type_name -> google.protobuf.Timestamp
-	28, // 26: coppice.worker.v1.Machine.creation_timestamp:type_name -> google.protobuf.Timestamp
-	29, // 27: coppice.worker.v1.ListMachinesRequest.page:type_name -> coppice.core.v1.ListRequest
-	18, // 28: coppice.worker.v1.ImageChunk.shoot:type_name -> coppice.core.v1.ShootRef
-	6,  // 29: coppice.worker.v1.WorkerList.items:type_name -> coppice.worker.v1.Worker
-	30, // 30: coppice.worker.v1.WorkerEvent.type:type_name -> coppice.core.v1.EventType
-	6,  // 31: coppice.worker.v1.WorkerEvent.object:type_name -> coppice.worker.v1.Worker
-	7,  // 32: coppice.worker.v1.MachineList.items:type_name -> coppice.worker.v1.Machine
-	30, // 33: coppice.worker.v1.MachineEvent.type:type_name -> coppice.core.v1.EventType
-	7,  // 34: coppice.worker.v1.MachineEvent.object:type_name -> coppice.worker.v1.Machine
-	0,  // 35: coppice.worker.v1.WorkerService.Reconcile:input_type -> coppice.worker.v1.ReconcileRequest
-	1,  // 36: coppice.worker.v1.WorkerService.Delete:input_type -> coppice.worker.v1.DeleteRequest
-	31, // 37: coppice.worker.v1.WorkerService.Get:input_type -> coppice.core.v1.GetRequest
-	29, // 38: coppice.worker.v1.WorkerService.List:input_type -> coppice.core.v1.ListRequest
-	32, // 39: coppice.worker.v1.WorkerService.Watch:input_type -> coppice.core.v1.WatchRequest
-	8,  // 40: coppice.worker.v1.WorkerService.ListMachines:input_type -> coppice.worker.v1.ListMachinesRequest
-	32, // 41: coppice.worker.v1.WorkerService.WatchMachines:input_type -> coppice.core.v1.WatchRequest
-	9,  // 42: coppice.worker.v1.WorkerService.LoadImage:input_type -> coppice.worker.v1.ImageChunk
-	6,  // 43: coppice.worker.v1.WorkerService.Reconcile:output_type -> coppice.worker.v1.Worker
-	6,  // 44: coppice.worker.v1.WorkerService.Delete:output_type -> coppice.worker.v1.Worker
-	6,  // 45: coppice.worker.v1.WorkerService.Get:output_type -> coppice.worker.v1.Worker
-	10, // 46: coppice.worker.v1.WorkerService.List:output_type -> coppice.worker.v1.WorkerList
-	11, // 47: coppice.worker.v1.WorkerService.Watch:output_type -> coppice.worker.v1.WorkerEvent
-	12, // 48: coppice.worker.v1.WorkerService.ListMachines:output_type -> coppice.worker.v1.MachineList
-	13, // 49: coppice.worker.v1.WorkerService.WatchMachines:output_type -> coppice.worker.v1.MachineEvent
-	33, // 50: coppice.worker.v1.WorkerService.LoadImage:output_type -> google.protobuf.Empty
-	43, // [43:51] is the sub-list for method output_type
-	35, // [35:43] is the sub-list for method input_type
-	35, // [35:35] is the sub-list for extension type_name
-	35, // [35:35] is the sub-list for extension extendee
-	0,  // [0:35] is the sub-list for field type_name
+	25, // 8: coppice.worker.v1.Cluster.endpoint:type_name -> coppice.core.v1.Endpoint
+	26, // 9: coppice.worker.v1.Cluster.networks:type_name -> coppice.core.v1.Networks
+	27, // 10: coppice.worker.v1.Cluster.node_files:type_name -> coppice.core.v1.File
+	6,  // 11: coppice.worker.v1.Pool.class:type_name -> coppice.worker.v1.Class
+	21, // 12: coppice.worker.v1.Pool.labels:type_name -> coppice.worker.v1.Pool.LabelsEntry
+	22, // 13: coppice.worker.v1.Pool.annotations:type_name -> coppice.worker.v1.Pool.AnnotationsEntry
+	28, // 14: coppice.worker.v1.Pool.taints:type_name -> coppice.core.v1.Taint
+	29, // 15: coppice.worker.v1.Pool.drain_timeout:type_name -> google.protobuf.Duration
+	29, // 16: coppice.worker.v1.Pool.health_timeout:type_name -> google.protobuf.Duration
+	29, // 17: coppice.worker.v1.Pool.creation_timeout:type_name -> google.protobuf.Duration
+	29, // 18: coppice.worker.v1.Pool.min_ready:type_name -> google.protobuf.Duration
+	5,  // 19: coppice.worker.v1.Pool.scale_down:type_name -> coppice.worker.v1.ScaleDown
+	29, // 20: coppice.worker.v1.ScaleDown.unneeded_time:type_name -> google.protobuf.Duration
+	29, // 21: coppice.worker.v1.ScaleDown.delay_after_add:type_name -> google.protobuf.Duration
+	30, // 22: coppice.worker.v1.Class.size:type_name -> coppice.core.v1.Resources
+	31, // 23: coppice.worker.v1.Class.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	32, // 24: coppice.worker.v1.Class.volume:type_name -> coppice.core.v1.Volume
+	33, // 25: coppice.worker.v1.Class.provider_config:type_name -> google.protobuf.Struct
+	6,  // 26: coppice.worker.v1.MachineClass.class:type_name -> coppice.worker.v1.Class
+	23, // 27: coppice.worker.v1.Worker.shoot:type_name -> coppice.core.v1.ShootRef
+	2,  // 28: coppice.worker.v1.Worker.spec:type_name -> coppice.worker.v1.WorkerSpec
+	34, // 29: coppice.worker.v1.Worker.status:type_name -> coppice.core.v1.PartStatus
+	24, // 30: coppice.worker.v1.Worker.credentials:type_name -> coppice.core.v1.Credentials
+	8,  // 31: coppice.worker.v1.Worker.deployments:type_name -> coppice.worker.v1.MachineDeployment
+	7,  // 32: coppice.worker.v1.Worker.classes:type_name -> coppice.worker.v1.MachineClass
+	4,  // 33: coppice.worker.v1.Worker.retired_pools:type_name -> coppice.worker.v1.Pool
+	35, // 34: coppice.worker.v1.Machine.phase_time:type_name -> google.protobuf.Timestamp
+	35, // 35: coppice.worker.v1.Machine.creation_timestamp:type_name -> google.protobuf.Timestamp
+	23, // 36: coppice.worker.v1.ReplaceMachineRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	8,  // 37: coppice.worker.v1.MachineDeploymentList.items:type_name -> coppice.worker.v1.MachineDeployment
+	7,  // 38: coppice.worker.v1.MachineClassList.items:type_name -> coppice.worker.v1.MachineClass
+	36, // 39: coppice.worker.v1.ListMachinesRequest.page:type_name -> coppice.core.v1.ListRequest
+	23, // 40: coppice.worker.v1.ImageChunk.shoot:type_name -> coppice.core.v1.ShootRef
+	9,  // 41: coppice.worker.v1.WorkerList.items:type_name -> coppice.worker.v1.Worker
+	37, // 42: coppice.worker.v1.WorkerEvent.type:type_name -> coppice.core.v1.EventType
+	9,  // 43: coppice.worker.v1.WorkerEvent.object:type_name -> coppice.worker.v1.Worker
+	10, // 44: coppice.worker.v1.MachineList.items:type_name -> coppice.worker.v1.Machine
+	37, // 45: coppice.worker.v1.MachineEvent.type:type_name -> coppice.core.v1.EventType
+	10, // 46: coppice.worker.v1.MachineEvent.object:type_name -> coppice.worker.v1.Machine
+	0,  // 47: coppice.worker.v1.WorkerService.Reconcile:input_type -> coppice.worker.v1.ReconcileRequest
+	1,  // 48: coppice.worker.v1.WorkerService.Delete:input_type -> coppice.worker.v1.DeleteRequest
+	38, // 49: coppice.worker.v1.WorkerService.Get:input_type -> coppice.core.v1.GetRequest
+	36, // 50: coppice.worker.v1.WorkerService.List:input_type -> coppice.core.v1.ListRequest
+	39, // 51: coppice.worker.v1.WorkerService.Watch:input_type -> coppice.core.v1.WatchRequest
+	14, // 52: coppice.worker.v1.WorkerService.ListMachines:input_type -> coppice.worker.v1.ListMachinesRequest
+	39, // 53: coppice.worker.v1.WorkerService.WatchMachines:input_type -> coppice.core.v1.WatchRequest
+	14, // 54: coppice.worker.v1.WorkerService.ListMachineDeployments:input_type -> coppice.worker.v1.ListMachinesRequest
+	14, // 55: coppice.worker.v1.WorkerService.ListMachineClasses:input_type -> coppice.worker.v1.ListMachinesRequest
+	11, // 56: coppice.worker.v1.WorkerService.ReplaceMachine:input_type -> coppice.worker.v1.ReplaceMachineRequest
+	15, // 57: coppice.worker.v1.WorkerService.LoadImage:input_type -> coppice.worker.v1.ImageChunk
+	9,  // 58: coppice.worker.v1.WorkerService.Reconcile:output_type -> coppice.worker.v1.Worker
+	9,  // 59: coppice.worker.v1.WorkerService.Delete:output_type -> coppice.worker.v1.Worker
+	9,  // 60: coppice.worker.v1.WorkerService.Get:output_type -> coppice.worker.v1.Worker
+	16, // 61: coppice.worker.v1.WorkerService.List:output_type -> coppice.worker.v1.WorkerList
+	17, // 62: coppice.worker.v1.WorkerService.Watch:output_type -> coppice.worker.v1.WorkerEvent
+	18, // 63: coppice.worker.v1.WorkerService.ListMachines:output_type -> coppice.worker.v1.MachineList
+	19, // 64: coppice.worker.v1.WorkerService.WatchMachines:output_type -> coppice.worker.v1.MachineEvent
+	12, // 65: coppice.worker.v1.WorkerService.ListMachineDeployments:output_type -> coppice.worker.v1.MachineDeploymentList
+	13, // 66: coppice.worker.v1.WorkerService.ListMachineClasses:output_type -> coppice.worker.v1.MachineClassList
+	40, // 67: coppice.worker.v1.WorkerService.ReplaceMachine:output_type -> google.protobuf.Empty
+	40, // 68: coppice.worker.v1.WorkerService.LoadImage:output_type -> google.protobuf.Empty
+	58, // [58:69] is the sub-list for method output_type
+	47, // [47:58] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_coppice_worker_v1_worker_proto_init() }
@@ -1361,7 +1948,7 @@ func file_coppice_worker_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_worker_v1_worker_proto_rawDesc), len(file_coppice_worker_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

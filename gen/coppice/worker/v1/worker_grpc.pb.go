@@ -21,14 +21,17 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	WorkerService_Reconcile_FullMethodName     = "/coppice.worker.v1.WorkerService/Reconcile"
-	WorkerService_Delete_FullMethodName        = "/coppice.worker.v1.WorkerService/Delete"
-	WorkerService_Get_FullMethodName           = "/coppice.worker.v1.WorkerService/Get"
-	WorkerService_List_FullMethodName          = "/coppice.worker.v1.WorkerService/List"
-	WorkerService_Watch_FullMethodName         = "/coppice.worker.v1.WorkerService/Watch"
-	WorkerService_ListMachines_FullMethodName  = "/coppice.worker.v1.WorkerService/ListMachines"
-	WorkerService_WatchMachines_FullMethodName = "/coppice.worker.v1.WorkerService/WatchMachines"
-	WorkerService_LoadImage_FullMethodName     = "/coppice.worker.v1.WorkerService/LoadImage"
+	WorkerService_Reconcile_FullMethodName              = "/coppice.worker.v1.WorkerService/Reconcile"
+	WorkerService_Delete_FullMethodName                 = "/coppice.worker.v1.WorkerService/Delete"
+	WorkerService_Get_FullMethodName                    = "/coppice.worker.v1.WorkerService/Get"
+	WorkerService_List_FullMethodName                   = "/coppice.worker.v1.WorkerService/List"
+	WorkerService_Watch_FullMethodName                  = "/coppice.worker.v1.WorkerService/Watch"
+	WorkerService_ListMachines_FullMethodName           = "/coppice.worker.v1.WorkerService/ListMachines"
+	WorkerService_WatchMachines_FullMethodName          = "/coppice.worker.v1.WorkerService/WatchMachines"
+	WorkerService_ListMachineDeployments_FullMethodName = "/coppice.worker.v1.WorkerService/ListMachineDeployments"
+	WorkerService_ListMachineClasses_FullMethodName     = "/coppice.worker.v1.WorkerService/ListMachineClasses"
+	WorkerService_ReplaceMachine_FullMethodName         = "/coppice.worker.v1.WorkerService/ReplaceMachine"
+	WorkerService_LoadImage_FullMethodName              = "/coppice.worker.v1.WorkerService/LoadImage"
 )
 
 // WorkerServiceClient is the client API for WorkerService service.
@@ -51,6 +54,12 @@ type WorkerServiceClient interface {
 	ListMachines(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*MachineList, error)
 	// WatchMachines streams changes of machines. The request's name is a shoot's.
 	WatchMachines(ctx context.Context, in *v1.WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MachineEvent], error)
+	// ListMachineDeployments returns the deployments of one page of shoots.
+	ListMachineDeployments(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*MachineDeploymentList, error)
+	// ListMachineClasses returns the classes of one page of shoots.
+	ListMachineClasses(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*MachineClassList, error)
+	// ReplaceMachine has one machine replaced, within its pool's budget.
+	ReplaceMachine(ctx context.Context, in *ReplaceMachineRequest, opts ...grpc.CallOption) (*emptypb.Empty, error)
 	// LoadImage puts an image archive on a shoot's machines, present and future.
 	LoadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImageChunk, emptypb.Empty], error)
 }
@@ -169,6 +178,36 @@ func (c *workerServiceClient) WatchMachines(ctx context.Context, in *v1.WatchReq
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkerService_WatchMachinesClient = grpc.ServerStreamingClient[MachineEvent]
 
+func (c *workerServiceClient) ListMachineDeployments(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*MachineDeploymentList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MachineDeploymentList)
+	err := c.cc.Invoke(ctx, WorkerService_ListMachineDeployments_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerServiceClient) ListMachineClasses(ctx context.Context, in *ListMachinesRequest, opts ...grpc.CallOption) (*MachineClassList, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MachineClassList)
+	err := c.cc.Invoke(ctx, WorkerService_ListMachineClasses_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *workerServiceClient) ReplaceMachine(ctx context.Context, in *ReplaceMachineRequest, opts ...grpc.CallOption) (*emptypb.Empty, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(emptypb.Empty)
+	err := c.cc.Invoke(ctx, WorkerService_ReplaceMachine_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *workerServiceClient) LoadImage(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImageChunk, emptypb.Empty], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &WorkerService_ServiceDesc.Streams[4], WorkerService_LoadImage_FullMethodName, cOpts...)
@@ -202,6 +241,12 @@ type WorkerServiceServer interface {
 	ListMachines(context.Context, *ListMachinesRequest) (*MachineList, error)
 	// WatchMachines streams changes of machines. The request's name is a shoot's.
 	WatchMachines(*v1.WatchRequest, grpc.ServerStreamingServer[MachineEvent]) error
+	// ListMachineDeployments returns the deployments of one page of shoots.
+	ListMachineDeployments(context.Context, *ListMachinesRequest) (*MachineDeploymentList, error)
+	// ListMachineClasses returns the classes of one page of shoots.
+	ListMachineClasses(context.Context, *ListMachinesRequest) (*MachineClassList, error)
+	// ReplaceMachine has one machine replaced, within its pool's budget.
+	ReplaceMachine(context.Context, *ReplaceMachineRequest) (*emptypb.Empty, error)
 	// LoadImage puts an image archive on a shoot's machines, present and future.
 	LoadImage(grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]) error
 }
@@ -233,6 +278,15 @@ func (UnimplementedWorkerServiceServer) ListMachines(context.Context, *ListMachi
 }
 func (UnimplementedWorkerServiceServer) WatchMachines(*v1.WatchRequest, grpc.ServerStreamingServer[MachineEvent]) error {
 	return status.Error(codes.Unimplemented, "method WatchMachines not implemented")
+}
+func (UnimplementedWorkerServiceServer) ListMachineDeployments(context.Context, *ListMachinesRequest) (*MachineDeploymentList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMachineDeployments not implemented")
+}
+func (UnimplementedWorkerServiceServer) ListMachineClasses(context.Context, *ListMachinesRequest) (*MachineClassList, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMachineClasses not implemented")
+}
+func (UnimplementedWorkerServiceServer) ReplaceMachine(context.Context, *ReplaceMachineRequest) (*emptypb.Empty, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplaceMachine not implemented")
 }
 func (UnimplementedWorkerServiceServer) LoadImage(grpc.ClientStreamingServer[ImageChunk, emptypb.Empty]) error {
 	return status.Error(codes.Unimplemented, "method LoadImage not implemented")
@@ -355,6 +409,60 @@ func _WorkerService_WatchMachines_Handler(srv interface{}, stream grpc.ServerStr
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type WorkerService_WatchMachinesServer = grpc.ServerStreamingServer[MachineEvent]
 
+func _WorkerService_ListMachineDeployments_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMachinesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServiceServer).ListMachineDeployments(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkerService_ListMachineDeployments_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServiceServer).ListMachineDeployments(ctx, req.(*ListMachinesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkerService_ListMachineClasses_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMachinesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServiceServer).ListMachineClasses(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkerService_ListMachineClasses_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServiceServer).ListMachineClasses(ctx, req.(*ListMachinesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _WorkerService_ReplaceMachine_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplaceMachineRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(WorkerServiceServer).ReplaceMachine(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: WorkerService_ReplaceMachine_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(WorkerServiceServer).ReplaceMachine(ctx, req.(*ReplaceMachineRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _WorkerService_LoadImage_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(WorkerServiceServer).LoadImage(&grpc.GenericServerStream[ImageChunk, emptypb.Empty]{ServerStream: stream})
 }
@@ -380,6 +488,18 @@ var WorkerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListMachines",
 			Handler:    _WorkerService_ListMachines_Handler,
+		},
+		{
+			MethodName: "ListMachineDeployments",
+			Handler:    _WorkerService_ListMachineDeployments_Handler,
+		},
+		{
+			MethodName: "ListMachineClasses",
+			Handler:    _WorkerService_ListMachineClasses_Handler,
+		},
+		{
+			MethodName: "ReplaceMachine",
+			Handler:    _WorkerService_ReplaceMachine_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

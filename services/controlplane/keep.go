@@ -1,0 +1,159 @@
+package controlplane
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/keeper"
+	"github.com/coppice-dev/coppice/services/platform/notify"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+)
+
+type session = keeper.Session[*record]
+
+// observation is what is known of a running control plane.
+type observation struct {
+	host   *providerv1.HostHealth
+	addons addonHealth
+}
+
+func (s *Service) host(ctx context.Context, r *record) (providerv1.HostProviderServiceClient, error) {
+	return backend.Client(ctx, s.backends, r.GetShoot(), backend.ControlPlaneHost, r.GetSpec().GetHost(), providerv1.NewHostProviderServiceClient)
+}
+
+func (s *Service) remove(ctx context.Context, session *session) error {
+	host, err := s.host(ctx, session.Record())
+	if err == nil {
+		_, err = host.Delete(ctx, session.Record().GetShoot())
+	}
+	return err
+}
+
+// keep deploys the control plane, and then follows its health and its add-ons.
+func (s *Service) keep(ctx context.Context, session *session) error {
+	host, err := s.host(ctx, session.Record())
+	if err != nil {
+		return err
+	}
+	if err := deploy(ctx, session, host); err != nil {
+		return err
+	}
+	var observed notify.Value[observation]
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		stream, err := host.WatchHealth(ctx, session.Record().GetShoot())
+		if err != nil {
+			return err
+		}
+		return errors.Join(errors.New("the host has stopped reporting health"), rpc.Each(stream, func(health *providerv1.HostHealth) error {
+			observed.Update(func(o *observation) { o.host = health })
+			return nil
+		}))
+	})
+	group.Go(func() error {
+		s.keepAddons(ctx, session, &observed)
+		return nil
+	})
+	group.Go(func() error {
+		return observed.Until(ctx, func(o observation) (bool, error) { return false, report(session, o) })
+	})
+	return group.Wait()
+}
+
+func deploy(ctx context.Context, session *session, host providerv1.HostProviderServiceClient) error {
+	r := session.Record()
+	description := "deploying Kubernetes " + r.GetSpec().GetKubernetesVersion()
+	if r.GetEndpoint() == nil {
+		endpoint, err := host.Reserve(ctx, r.GetShoot())
+		if err != nil {
+			return err
+		}
+		if endpoint.GetHost() == "" || endpoint.GetNodeHost() == "" {
+			return errors.New("the host has reserved an endpoint without an address")
+		}
+		keys, err := newKeys(endpoint, r.GetSpec().GetNetworks())
+		if err != nil {
+			return err
+		}
+		if err := session.Progress(description, func(r *record) { r.Endpoint, r.Keys = endpoint, keys }); err != nil {
+			return err
+		}
+	}
+	if err := session.Working(description); err != nil {
+		return err
+	}
+	request, err := deployRequest(session.Record())
+	if err == nil {
+		_, err = host.Deploy(ctx, request)
+	}
+	return err
+}
+
+// keepAddons installs the add-ons whenever the API server has become ready, and watches them.
+func (s *Service) keepAddons(ctx context.Context, session *session, observed *notify.Value[observation]) {
+	set := func(health addonHealth) { observed.Update(func(o *observation) { o.addons = health }) }
+	retry.Forever(ctx, retry.Backoff{First: 100 * time.Millisecond, Max: 30 * time.Second}, func() {
+		if observed.Until(ctx, func(o observation) (bool, error) { return o.host.GetApiServerReady(), nil }) != nil {
+			return
+		}
+		if observed.Load().host.GetSimulated() {
+			set(addonHealth{installed: true})
+			<-ctx.Done()
+			return
+		}
+		err := s.installAndWatch(ctx, session, set)
+		switch {
+		case ctx.Err() != nil || err == nil:
+		case errors.Is(err, errAPIServerLost):
+			set(addonHealth{})
+		default:
+			set(addonHealth{err: err})
+		}
+	})
+}
+
+func report(session *session, o observation) error {
+	if o.host == nil {
+		return nil
+	}
+	problems := strings.Join(o.host.GetProblems(), "; ")
+	apiProblem, addonProblems := "", strings.Join(o.addons.problems, "; ")
+	if !o.host.GetApiServerReady() {
+		apiProblem = "the API server is not ready"
+	}
+	conditions := func(r *record) {
+		all := &r.GetStatus().Conditions
+		resource.SetCondition(all, resource.APIServerAvailable, resource.Truth(apiProblem == ""), apiProblem)
+		resource.SetCondition(all, resource.ControlPlaneHealthy, resource.Truth(problems == ""), problems)
+		if hasNodes(r) && o.addons.installed {
+			resource.SetCondition(all, resource.SystemComponentsHealthy, resource.Truth(addonProblems == ""), addonProblems)
+		} else if hasNodes(r) && (apiProblem != "" || o.addons.err != nil) {
+			resource.SetCondition(all, resource.SystemComponentsHealthy, resource.Unknown, "the add-ons cannot be checked")
+		}
+	}
+	switch {
+	case o.host.GetCrashing():
+		session.Fail(fault.Because(fault.RetryableDependencies, "%s", problems), conditions)
+		return nil
+	case apiProblem != "":
+		return session.Progress("waiting for the API server", conditions)
+	case o.addons.err != nil:
+		session.Fail(o.addons.err, conditions)
+		return nil
+	case problems != "":
+		return session.Progress(problems, conditions)
+	case !o.addons.installed:
+		// It will be known in a moment, and an adopted control plane must not look disturbed.
+		return nil
+	}
+	return session.Ready(conditions)
+}

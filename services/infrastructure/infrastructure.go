@@ -1,0 +1,107 @@
+// Package infrastructure builds and keeps shoots' networks.
+package infrastructure
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	infrastructurev1 "github.com/coppice-dev/coppice/gen/coppice/infrastructure/v1"
+	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/keeper"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+type record = infrastructurev1.Infrastructure
+
+// Config holds the service's dependencies.
+type Config struct {
+	Store    *store.Store
+	Backends *backend.Catalog
+	Log      *zap.Logger
+}
+
+// Service is the infrastructure service.
+type Service struct {
+	resource.Reader[*record, infrastructurev1.InfrastructureList, infrastructurev1.InfrastructureEvent]
+	backends *backend.Catalog
+	keeper   *keeper.Keeper[*record]
+}
+
+// Start adopts the stored networks, and keeps them until ctx ends.
+func Start(ctx context.Context, config Config) (s *Service, err error) {
+	s = &Service{backends: config.Backends}
+	s.Source = resource.Source[*record]{Collection: store.Sealed[*record](config.Store, "infrastructure"), Name: "infrastructure", InProject: true}
+	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{
+		Records: s.Source, Keep: s.keep, Remove: s.remove, Log: config.Log,
+		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record { return &record{Shoot: shoot, Status: status} },
+	})
+	return s, err
+}
+
+// Register adds the service's API to a server.
+func (s *Service) Register(server grpc.ServiceRegistrar) {
+	infrastructurev1.RegisterInfrastructureServiceServer(server, s)
+}
+
+// Wait returns when the work has stopped, after the context of Start.
+func (s *Service) Wait() { s.keeper.Wait() }
+
+// Reconcile stores the desired network and streams progress until it exists.
+func (s *Service) Reconcile(request *infrastructurev1.ReconcileRequest, stream grpc.ServerStreamingServer[record]) error {
+	watch, err := s.keeper.Declare(stream.Context(), request.GetShoot(), func(r *record) error {
+		if built := r.GetSpec().GetType(); built != "" && !strings.EqualFold(built, request.GetSpec().GetType()) {
+			return fault.New(codes.FailedPrecondition, "the infrastructure is of type %s, which cannot be changed", built)
+		}
+		r.Spec, r.Credentials = request.GetSpec(), cmp.Or(request.GetCredentials(), r.GetCredentials())
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return watch.Ready(stream.Context(), stream.Send)
+}
+
+// Delete streams progress until the network has gone.
+func (s *Service) Delete(request *infrastructurev1.DeleteRequest, stream grpc.ServerStreamingServer[record]) error {
+	return s.keeper.Delete(stream.Context(), request.GetShoot(), func(r *record) {
+		r.Credentials = cmp.Or(request.GetCredentials(), r.GetCredentials())
+	}, stream.Send)
+}
+
+func (s *Service) keep(ctx context.Context, session *keeper.Session[*record]) error {
+	provider, request, err := s.provider(ctx, session.Record())
+	if err != nil {
+		return err
+	}
+	built, err := provider.Reconcile(ctx, request)
+	if err != nil {
+		return err
+	}
+	return session.Ready(func(r *record) { r.Outputs = built.GetOutputs() })
+}
+
+func (s *Service) remove(ctx context.Context, session *keeper.Session[*record]) error {
+	provider, request, err := s.provider(ctx, session.Record())
+	if err == nil {
+		_, err = provider.Delete(ctx, request)
+	}
+	return err
+}
+
+func (s *Service) provider(ctx context.Context, r *record) (providerv1.InfrastructureProviderServiceClient, *providerv1.InfrastructureRequest, error) {
+	spec := r.GetSpec()
+	provider, err := backend.Client(ctx, s.backends, r.GetShoot(), backend.Infrastructure, spec.GetType(), providerv1.NewInfrastructureProviderServiceClient)
+	return provider, &providerv1.InfrastructureRequest{
+		Shoot: r.GetShoot(), Credentials: r.GetCredentials(), Region: spec.GetRegion(),
+		Networks: spec.GetNetworks(), Endpoint: spec.GetEndpoint(), ProviderConfig: spec.GetProviderConfig(),
+	}, err
+}

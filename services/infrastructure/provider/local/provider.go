@@ -1,0 +1,105 @@
+// Package local gives each shoot a network namespace on this machine, held by a router process.
+package local
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/daemon"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/kube"
+	"github.com/coppice-dev/coppice/services/platform/localnet"
+)
+
+// RouterRole is the internal command that runs Router.
+const RouterRole = "router"
+
+type provider struct {
+	root    string
+	routers *daemon.Supervisor
+}
+
+// New adopts the routers under root, and keeps them running until ctx ends.
+func New(ctx context.Context, root string) (backend.Builtin, error) {
+	routers, err := daemon.NewSupervisor(ctx, root, "*", func(context.Context, string) ([]string, error) {
+		command, err := daemon.Command(RouterRole)
+		return daemon.AsRoot(command...), err
+	})
+	return backend.Builtin{Kind: backend.Infrastructure, Type: "local", Register: func(server grpc.ServiceRegistrar) {
+		providerv1.RegisterInfrastructureProviderServiceServer(server, &provider{root, routers})
+	}}, err
+}
+
+// Check says what this machine lacks for local networks.
+func Check(ctx context.Context) error {
+	problems := []error{
+		daemon.Require(daemon.Tool{Program: "slirp4netns", Package: "slirp4netns"}, daemon.Tool{Program: "nft", Package: "nftables"}),
+		daemon.CheckRoot(ctx),
+	}
+	if _, err := os.Stat("/proc/sys/net/bridge"); err != nil {
+		problems = append(problems, fault.Because(fault.RetryableDependencies, "the kernel does not filter bridges: run `sudo modprobe br_netfilter`"))
+	}
+	if tun, err := os.OpenFile("/dev/net/tun", os.O_RDWR, 0); err != nil {
+		problems = append(problems, fault.Because(fault.RetryableDependencies, "%v: run `sudo modprobe tun && sudo chmod 666 /dev/net/tun`", err))
+	} else {
+		_ = tun.Close()
+	}
+	return errors.Join(problems...)
+}
+
+func (p *provider) Reconcile(ctx context.Context, request *providerv1.InfrastructureRequest) (*providerv1.InfrastructureOutputs, error) {
+	config, err := p.routerConfig(request)
+	if err != nil {
+		return nil, err
+	}
+	if err := Check(ctx); err != nil {
+		return nil, err
+	}
+	if err := p.routers.Ensure(ctx, config.Directory, config); err != nil {
+		return nil, err
+	}
+	if _, err := p.routers.AwaitReady(ctx, config.Directory); err != nil {
+		return nil, err
+	}
+	return &providerv1.InfrastructureOutputs{Outputs: config.Outputs()}, nil
+}
+
+func (p *provider) routerConfig(request *providerv1.InfrastructureRequest) (RouterConfig, error) {
+	config := RouterConfig{Network: localnet.Network{Directory: filepath.Join(p.root, request.GetShoot().GetUid())}}
+	networks := request.GetNetworks()
+	for text, prefix := range map[*string]*netip.Prefix{
+		new(networks.GetNodes()): &config.Nodes, new(networks.GetPods()): &config.Pods, new(networks.GetServices()): &config.Services,
+	} {
+		parsed, err := netip.ParsePrefix(*text)
+		if err != nil || !parsed.Addr().Is4() {
+			return config, fault.Because(fault.ConfigurationProblem, "the nodes, pods and services ranges must be IPv4 CIDRs, and %q is not", *text)
+		}
+		*prefix = parsed.Masked()
+	}
+	if endpoint := request.GetEndpoint(); endpoint.GetNodeHost() != endpoint.GetHost() {
+		for _, port := range []int32{endpoint.GetApiPort(), endpoint.GetTunnelPort()} {
+			listen, err := netip.ParseAddrPort(kube.Address(endpoint.GetNodeHost(), port))
+			if err != nil {
+				return config, fault.Because(fault.ConfigurationProblem, "the endpoint's node host must be an address: %v", err)
+			}
+			config.Relays = append(config.Relays, Relay{listen, kube.Address(endpoint.GetHost(), port)})
+		}
+	}
+	return config, backend.NoSettings("spec.provider.infrastructureConfig", request.GetProviderConfig())
+}
+
+func (p *provider) Delete(ctx context.Context, request *providerv1.InfrastructureRequest) (*emptypb.Empty, error) {
+	dir := filepath.Join(p.root, request.GetShoot().GetUid())
+	if err := p.routers.Stop(ctx, dir); err != nil {
+		return nil, err
+	}
+	return &emptypb.Empty{}, os.RemoveAll(dir)
+}

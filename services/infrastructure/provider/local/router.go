@@ -1,0 +1,166 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/coppice-dev/coppice/services/platform/daemon"
+	"github.com/coppice-dev/coppice/services/platform/localnet"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+)
+
+const uplink = "tap0"
+
+// Link-local addresses are refused, as a cloud's metadata service would hand pods the host's identity.
+const firewall = `table ip coppice {
+	chain forward { type filter hook forward priority filter; ip daddr 169.254.0.0/16 reject; }
+	chain egress { type nat hook postrouting priority srcnat; oifname "` + uplink + `" masquerade; }
+}`
+
+// RouterConfig describes a shoot's network.
+type RouterConfig struct {
+	localnet.Network
+	Services netip.Prefix
+	Relays   []Relay
+}
+
+// Relay makes one port of the host's loopback, which is otherwise closed, reachable inside the network.
+type Relay struct {
+	Listen netip.AddrPort
+	Target string
+}
+
+// Router holds a shoot's network. One thread lives in the network's namespace; the others stay in
+// the host's, which lets the relays join the two with no link, route or rule on the host.
+func Router(ctx context.Context, config RouterConfig, self daemon.Self) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	created := make(chan string)
+	go func() {
+		runtime.LockOSThread()
+		stop(holdNetwork(ctx, config, self, created))
+		select {} // the thread must not go back to the scheduler, nor end before slirp4netns has
+	}()
+	select {
+	case namespace := <-created:
+		daemon.Program{Name: "slirp4netns", LogDir: ".", Command: []string{
+			"slirp4netns", "--configure", "--disable-host-loopback", "--cidr", localnet.Egress, "--netns-type=path", namespace, uplink,
+		}}.Keep(ctx, func(exit error, crashing bool) {
+			if crashing {
+				stop(exit)
+			}
+		})
+	case <-ctx.Done():
+	}
+	if err := context.Cause(ctx); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+func holdNetwork(ctx context.Context, config RouterConfig, self daemon.Self, created chan<- string) error {
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("make a network namespace: %w", err)
+	}
+	namespace := fmt.Sprintf("/proc/%d/task/%d/ns/net", os.Getpid(), unix.Gettid())
+	created <- namespace
+	if err := errors.Join(buildBridge(config), loadFirewall(ctx)); err != nil {
+		return err
+	}
+	for _, relay := range config.Relays {
+		if err := relay.start(); err != nil {
+			return err
+		}
+	}
+	if err := retry.Until(ctx, retry.Backoff{First: time.Millisecond, Max: 50 * time.Millisecond}, func() error {
+		_, err := netlink.RouteGet(net.ParseIP(localnet.Resolver))
+		return err
+	}); err != nil {
+		return ctx.Err()
+	}
+	self.Ready(namespace)
+	<-ctx.Done()
+	return nil
+}
+
+func buildBridge(config RouterConfig) error {
+	// Without an address of its own, a bridge changes it as machines come and go.
+	bridge := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: localnet.Bridge, HardwareAddr: net.HardwareAddr{2, 1, 0, 0, 0, 1}}}
+	if err := netlink.LinkAdd(bridge); err != nil {
+		return fmt.Errorf("make a bridge: %w", err)
+	}
+	return errors.Join(
+		localnet.Sysctl("ipv4/ip_forward=1", "ipv4/conf/all/send_redirects=0", "ipv4/conf/"+localnet.Bridge+"/send_redirects=0",
+			"bridge/bridge-nf-call-iptables=0"),
+		netlink.LinkSetUp(loopbackLink),
+		netlink.AddrAdd(bridge, &netlink.Addr{IPNet: localnet.IPNet(config.Gateway(), config.Nodes.Bits())}),
+		netlink.LinkSetUp(bridge),
+		// Each machine answers ARP for its own pods, so no route names a machine.
+		netlink.RouteAdd(&netlink.Route{LinkIndex: bridge.Index, Scope: netlink.SCOPE_LINK, Dst: localnet.IPNet(config.Pods.Addr(), config.Pods.Bits())}),
+		netlink.RouteAdd(&netlink.Route{Type: unix.RTN_UNREACHABLE, Dst: localnet.IPNet(config.Services.Addr(), config.Services.Bits())}),
+	)
+}
+
+var loopbackLink = &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1, Name: "lo"}}
+
+func loadFirewall(ctx context.Context) error {
+	nft := exec.CommandContext(ctx, "nft", "-f", "-")
+	nft.Stdin = strings.NewReader(firewall)
+	if output, err := nft.CombinedOutput(); err != nil {
+		return fmt.Errorf("nft: %w: %s", err, strings.Join(strings.Fields(string(output)), " "))
+	}
+	return nil
+}
+
+func (r Relay) start() error {
+	if err := netlink.AddrReplace(loopbackLink, &netlink.Addr{IPNet: localnet.IPNet(r.Listen.Addr(), 32)}); err != nil {
+		return err
+	}
+	listener, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(r.Listen))
+	if err != nil {
+		return err
+	}
+	go func() {
+		for {
+			if inside, err := listener.AcceptTCP(); err == nil {
+				go r.carry(inside)
+			} else {
+				time.Sleep(100 * time.Millisecond)
+			}
+		}
+	}()
+	return nil
+}
+
+func (r Relay) carry(inside *net.TCPConn) {
+	defer inside.Close()
+	outside, err := net.Dial("tcp", r.Target)
+	if err != nil {
+		_ = inside.SetLinger(0) // a reset, as near to "connection refused" as is left
+		return
+	}
+	defer outside.Close()
+	var copying sync.WaitGroup
+	for from, to := range map[*net.TCPConn]*net.TCPConn{inside: outside.(*net.TCPConn), outside.(*net.TCPConn): inside} {
+		copying.Go(func() {
+			if _, err := io.Copy(to, from); err != nil {
+				_ = to.Close()
+			}
+			_ = to.CloseWrite()
+		})
+	}
+	copying.Wait()
+}

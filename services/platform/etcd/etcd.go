@@ -1,0 +1,65 @@
+// Package etcd runs a one-member etcd inside the calling process.
+package etcd
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+
+	"go.etcd.io/etcd/client/pkg/v3/transport"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+	"go.uber.org/zap"
+)
+
+// Config says where a member keeps its data and whom it serves.
+type Config struct {
+	Dir string
+	// Address is host:port. Empty serves only the calling process.
+	Address string
+	// Clients need a certificate of this authority.
+	AuthorityFile, CertificateFile, KeyFile string
+	// Retention is how long history is kept, such as "1h". Empty leaves compaction to clients.
+	Retention string
+	Log       *zap.Logger
+}
+
+// Server is a running member.
+type Server struct{ *embed.Etcd }
+
+// Start returns once the member takes writes. Every write is synced to disk.
+func Start(ctx context.Context, config Config) (*Server, error) {
+	settings := embed.NewConfig()
+	settings.Dir = config.Dir
+	settings.ZapLoggerBuilder = embed.NewZapLoggerBuilder(config.Log.WithOptions(zap.IncreaseLevel(zap.WarnLevel)))
+	// A lone member has nobody to wait for before it elects itself.
+	settings.TickMs, settings.ElectionMs = 10, 50
+	settings.QuotaBackendBytes = 8 << 30
+	settings.EnableGRPCGateway = false
+	settings.ListenPeerUrls, settings.ListenClientUrls, settings.AdvertiseClientUrls = nil, nil, nil
+	if config.Retention != "" {
+		settings.AutoCompactionMode, settings.AutoCompactionRetention = embed.CompactorModePeriodic, config.Retention
+	}
+	if config.Address != "" {
+		settings.ListenClientUrls = []url.URL{{Scheme: "https", Host: config.Address}}
+		settings.AdvertiseClientUrls = settings.ListenClientUrls
+		settings.ClientTLSInfo = transport.TLSInfo{
+			TrustedCAFile: config.AuthorityFile, CertFile: config.CertificateFile, KeyFile: config.KeyFile, ClientCertAuth: true,
+		}
+	}
+	member, err := embed.StartEtcd(settings)
+	if err != nil {
+		return nil, fmt.Errorf("start etcd: %w", err)
+	}
+	select {
+	case <-member.Server.ReadyNotify():
+		return &Server{member}, nil
+	case <-ctx.Done():
+		member.Close()
+		return nil, ctx.Err()
+	}
+}
+
+// Client talks to the member without a network.
+func (s *Server) Client() *clientv3.Client { return v3client.New(s.Server) }

@@ -1,0 +1,39 @@
+package fault
+
+// Reason is an ERR_ code, as Gardener names them.
+type Reason string
+
+// The reasons that retrying cannot mend.
+const (
+	Unauthenticated      Reason = "ERR_INFRA_UNAUTHENTICATED"
+	Unauthorized         Reason = "ERR_INFRA_UNAUTHORIZED"
+	QuotaExceeded        Reason = "ERR_INFRA_QUOTA_EXCEEDED"
+	Dependencies         Reason = "ERR_INFRA_DEPENDENCIES"
+	ConfigurationProblem Reason = "ERR_CONFIGURATION_PROBLEM"
+	ProblematicWebhook   Reason = "ERR_PROBLEMATIC_WEBHOOK"
+)
+
+// The reasons that may pass.
+const (
+	RateLimited           Reason = "ERR_INFRA_RATE_LIMITS_EXCEEDED"
+	RetryableDependencies Reason = "ERR_RETRYABLE_INFRA_DEPENDENCIES"
+	ResourcesDepleted     Reason = "ERR_INFRA_RESOURCES_DEPLETED"
+)
+
+// Fatal reports whether a person has to act.
+func (r Reason) Fatal() bool {
+	switch r {
+	case Unauthenticated, Unauthorized, QuotaExceeded, Dependencies, ConfigurationProblem, ProblematicWebhook:
+		return true
+	default:
+		return false
+	}
+}
+
+// Codes is the reason as a status lists it.
+func (r Reason) Codes() []string {
+	if r == "" {
+		return nil
+	}
+	return []string{string(r)}
+}

@@ -1,0 +1,159 @@
+// Package home knows the layout of COPPICE_HOME: settings, identities, state and logs.
+package home
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"sigs.k8s.io/yaml"
+
+	"github.com/coppice-dev/coppice/services/platform/pki"
+)
+
+// The services.
+const (
+	Registry       = "registry"
+	Infrastructure = "infrastructure"
+	ControlPlane   = "controlplane"
+	Worker         = "worker"
+	Coordinator    = "coordinator"
+)
+
+// Services lists them in the order in which they start.
+var Services = []string{Registry, Infrastructure, ControlPlane, Worker, Coordinator}
+
+const (
+	configFile = "config.yaml"
+	// StateDir holds what the services and their back-ends keep on disk.
+	StateDir = "state"
+	// LogDir holds the services' logs.
+	LogDir  = "logs"
+	keysDir = "keys"
+	lockDir = "locks"
+)
+
+// Home is an initialised COPPICE_HOME.
+type Home struct {
+	Dir    string
+	Config Config
+}
+
+// Config is config.yaml.
+type Config struct {
+	// Seed is the seed that this home's services serve.
+	Seed     string               `json:"seed"`
+	Services map[string]Listeners `json:"services"`
+	Store    Store                `json:"store"`
+	// Sim adds the simulated back-ends.
+	Sim bool `json:"sim,omitempty"`
+}
+
+// Listeners are a service's addresses, as host:port.
+type Listeners struct {
+	GRPC    string `json:"grpc"`
+	Metrics string `json:"metrics"`
+}
+
+// Store says where etcd is.
+type Store struct {
+	// Embedded is where the registry's process serves etcd to the other services.
+	Embedded string `json:"embedded,omitempty"`
+	// Endpoints name an external cluster in its place.
+	Endpoints []string `json:"endpoints,omitempty"`
+}
+
+// Dir returns the directory that the environment names.
+func Dir() (string, error) {
+	if dir := os.Getenv("COPPICE_HOME"); dir != "" {
+		return filepath.Abs(dir)
+	}
+	user, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("set COPPICE_HOME: %w", err)
+	}
+	return filepath.Join(user, ".coppice"), nil
+}
+
+// ErrNoHome says that a directory has not been initialised.
+var ErrNoHome = errors.New("run `coppice up` first, or set COPPICE_HOME")
+
+// Open reads an existing home.
+func Open(dir string) (*Home, error) {
+	home := &Home{Dir: dir}
+	content, err := os.ReadFile(home.Path(configFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no Coppice in %s: %w", dir, ErrNoHome)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(yaml.UnmarshalStrict(content, &home.Config), home.Config.check()); err != nil {
+		return nil, fmt.Errorf("%s: %w", home.Path(configFile), err)
+	}
+	return home, nil
+}
+
+func (c *Config) check() error {
+	var problems []error
+	if c.Seed == "" {
+		problems = append(problems, errors.New("seed is required"))
+	}
+	for _, service := range Services {
+		if c.Services[service].GRPC == "" {
+			problems = append(problems, fmt.Errorf("services.%s.grpc is required", service))
+		}
+	}
+	if (c.Store.Embedded == "") == (len(c.Store.Endpoints) == 0) {
+		problems = append(problems, errors.New("store needs either embedded or endpoints"))
+	}
+	return errors.Join(problems...)
+}
+
+// Path joins names to the home's directory.
+func (h *Home) Path(names ...string) string {
+	return filepath.Join(append([]string{h.Dir}, names...)...)
+}
+
+// KeyFile is the path of a key, certificate or token.
+func (h *Home) KeyFile(name string) string { return h.Path(keysDir, name) }
+
+// Identity is the TLS configuration of a service or of the admin.
+func (h *Home) Identity(name string) (*tls.Config, error) { return h.tls(name, "ca") }
+
+// StoreIdentity is the TLS configuration that opens the store. Its authority signs nothing else.
+func (h *Home) StoreIdentity() (*tls.Config, error) { return h.tls("store", "store-ca") }
+
+func (h *Home) tls(name, authority string) (*tls.Config, error) {
+	pair, err := h.Pair(name)
+	if err != nil {
+		return nil, err
+	}
+	trusted, err := os.ReadFile(h.KeyFile(authority + ".crt"))
+	if err != nil {
+		return nil, err
+	}
+	return pair.TLS(trusted)
+}
+
+// Pair reads a certificate and its key.
+func (h *Home) Pair(name string) (pair pki.Pair, err error) {
+	if pair.Certificate, err = os.ReadFile(h.KeyFile(name + ".crt")); err != nil {
+		return pair, err
+	}
+	pair.Key, err = os.ReadFile(h.KeyFile(name + ".key"))
+	return pair, err
+}
+
+// Token returns the admin's bearer token.
+func (h *Home) Token() (string, error) {
+	token, err := os.ReadFile(h.KeyFile("admin.token"))
+	return strings.TrimSpace(string(token)), err
+}
+
+// MasterKey returns the key that seals secrets in the store.
+func (h *Home) MasterKey() ([]byte, error) { return os.ReadFile(h.KeyFile("master.key")) }

@@ -1,0 +1,147 @@
+package home
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+	"sigs.k8s.io/yaml"
+
+	"github.com/coppice-dev/coppice/services/platform/loopback"
+	"github.com/coppice-dev/coppice/services/platform/pki"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+// Init opens a home, and first gives it keys and addresses of its own if it is new.
+func Init(dir string) (*Home, error) {
+	home := &Home{Dir: dir}
+	if err := home.checkOurs(); err != nil {
+		return nil, err
+	}
+	for _, name := range ownDirs {
+		if err := os.MkdirAll(home.Path(name), 0o700); err != nil {
+			return nil, err
+		}
+	}
+	lock := flock.New(home.Path(lockDir, "init"))
+	if err := lock.Lock(); err != nil {
+		return nil, err
+	}
+	defer lock.Close()
+	if existing, err := Open(dir); !errors.Is(err, ErrNoHome) {
+		return existing, err
+	}
+	if state, _ := os.ReadDir(home.Path(StateDir)); len(state) > 0 {
+		return nil, fmt.Errorf("%s has state but no %s: put that file back, as new keys could not read the state", dir, configFile)
+	}
+	return home, home.create()
+}
+
+// lockDir comes first: it marks a directory as a home from the start.
+var ownDirs = []string{lockDir, keysDir, StateDir, LogDir}
+
+// checkOurs refuses to mix a home with someone's files, which a purge would then remove.
+func (h *Home) checkOurs() error {
+	if _, err := os.Stat(h.Path(lockDir)); err == nil {
+		return nil
+	}
+	if _, err := os.Stat(h.KeyFile("master.key")); err == nil {
+		return nil
+	}
+	for _, name := range append(slices.Clone(ownDirs[1:]), configFile) {
+		// Another process may be initialising the home at this moment.
+		if _, err := os.Stat(h.Path(name)); err == nil {
+			if _, err := os.Stat(h.Path(lockDir)); err != nil {
+				return fmt.Errorf("%s is not Coppice's: set COPPICE_HOME to an empty or new directory", h.Path(name))
+			}
+		}
+	}
+	return nil
+}
+
+// create writes the settings last, so that a home that has them is whole.
+func (h *Home) create() error {
+	address, ports, err := loopback.Reserve(2*len(Services) + 1)
+	if err != nil {
+		return err
+	}
+	at := func(i int) string { return netip.AddrPortFrom(address, ports[i]).String() }
+	h.Config = Config{Seed: "local", Services: map[string]Listeners{}, Store: Store{Embedded: at(len(ports) - 1)}}
+	hosts := []string{address.String(), "127.0.0.1", "localhost"}
+	identities := []pki.Request{{Name: rpc.Admin, Groups: []string{string(rpc.Operator)}}}
+	for i, service := range Services {
+		h.Config.Services[service] = Listeners{GRPC: at(2 * i), Metrics: at(2*i + 1)}
+		role := rpc.Service
+		if service == Coordinator {
+			role = rpc.Coordinator
+		}
+		identities = append(identities, pki.Request{Name: service, Groups: []string{string(role)}, Hosts: hosts})
+	}
+	masterKey := make([]byte, store.KeySize)
+	rand.Read(masterKey)
+	if err := errors.Join(
+		h.createAuthority("ca", identities...),
+		h.createAuthority("store-ca", pki.Request{Name: "store", Hosts: hosts}),
+		renameio.WriteFile(h.KeyFile("master.key"), masterKey, 0o600),
+		renameio.WriteFile(h.KeyFile("admin.token"), []byte(rand.Text()+"\n"), 0o600),
+	); err != nil {
+		return err
+	}
+	return h.Save()
+}
+
+// Save writes the settings.
+func (h *Home) Save() error {
+	config, err := yaml.Marshal(h.Config)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(h.Path(configFile), config, 0o600)
+}
+
+func (h *Home) createAuthority(name string, requests ...pki.Request) error {
+	authority, err := pki.NewAuthority("coppice-" + name)
+	if err != nil {
+		return err
+	}
+	for _, request := range requests {
+		pair, err := authority.Issue(request)
+		if err != nil {
+			return err
+		}
+		if err := h.writePair(request.Name, pair); err != nil {
+			return err
+		}
+	}
+	return h.writePair(name, authority)
+}
+
+func (h *Home) writePair(name string, pair pki.Pair) error {
+	return errors.Join(
+		renameio.WriteFile(h.KeyFile(name+".crt"), pair.Certificate, 0o600),
+		renameio.WriteFile(h.KeyFile(name+".key"), pair.Key, 0o600))
+}
+
+// Remove deletes what Coppice put into the home, and the directory too unless it holds something else.
+func (h *Home) Remove() error {
+	entries := []string{StateDir, configFile, keysDir, LogDir, pidFile(All), lockDir}
+	for _, service := range Services {
+		entries = append(entries, pidFile(service))
+	}
+	for _, entry := range entries {
+		if err := os.RemoveAll(h.Path(entry)); err != nil {
+			return err
+		}
+	}
+	if err := os.Remove(h.Dir); errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,86 @@
+package home
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strconv"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// All stands for the five services in one process.
+const All = "all"
+
+func pidFile(selection string) string {
+	if selection == All {
+		return "coppice.pid"
+	}
+	return selection + ".pid"
+}
+
+// Selected lists the services that a name, or All, stands for.
+func Selected(selection string) []string {
+	if selection == All {
+		return Services
+	}
+	return []string{selection}
+}
+
+// Claim makes the calling process the only one that runs the selected services, and writes its PID file.
+func (h *Home) Claim(selection string) (release func(), err error) {
+	var locks []*os.File
+	unlock := func() {
+		for _, lock := range locks {
+			_ = lock.Close()
+		}
+	}
+	for _, service := range Selected(selection) {
+		lock, err := os.OpenFile(h.Path(lockDir, service), os.O_RDWR|os.O_CREATE, 0o600)
+		if err == nil {
+			locks = append(locks, lock)
+			err = unix.FcntlFlock(lock.Fd(), unix.F_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Whence: io.SeekStart})
+		}
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) && lock != nil {
+			err = fmt.Errorf("the %s service already runs in %s: stop it with `coppice down`", service, h.Dir)
+		}
+		if err != nil {
+			unlock()
+			return nil, err
+		}
+	}
+	path := h.Path(pidFile(selection))
+	if err := renameio.WriteFile(path, []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600); err != nil {
+		unlock()
+		return nil, err
+	}
+	return func() {
+		_ = os.Remove(path)
+		unlock()
+	}, nil
+}
+
+// Running returns the process of each service that runs. It asks the kernel, as a PID file may be stale.
+func (h *Home) Running() (map[string]int, error) {
+	pids := map[string]int{}
+	for _, service := range Services {
+		lock, err := os.Open(h.Path(lockDir, service))
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		holder := unix.Flock_t{Type: unix.F_WRLCK, Whence: io.SeekStart}
+		if err := errors.Join(unix.FcntlFlock(lock.Fd(), unix.F_GETLK, &holder), lock.Close()); err != nil {
+			return nil, err
+		}
+		if holder.Type != unix.F_UNLCK {
+			pids[service] = int(holder.Pid)
+		}
+	}
+	return pids, nil
+}

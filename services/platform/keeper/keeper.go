@@ -1,0 +1,180 @@
+// Package keeper is the frame of a service that owns one part of every shoot. It stores the desired
+// state, runs a session for each shoot that makes and keeps it true, and retries with back-off.
+package keeper
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/cache"
+
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+const (
+	// A request that was overtaken by a deletion arrives well within this time.
+	tombstoneLifetime = 10 * time.Minute
+	// After a restart, stored health is stale until the sessions have looked.
+	adoptionPatience = 2 * time.Second
+)
+
+// Record is a service's part of one shoot.
+type Record interface {
+	proto.Message
+	GetShoot() *corev1.ShootRef
+	GetStatus() *corev1.PartStatus
+}
+
+// Config is what is particular to a service.
+type Config[T Record] struct {
+	Records resource.Source[T]
+	// New returns a record with nothing but these two fields.
+	New func(*corev1.ShootRef, *corev1.PartStatus) T
+	// Keep makes the record true. It may go on watching until ctx ends; if it returns, it runs again later.
+	Keep func(ctx context.Context, s *Session[T]) error
+	// Remove takes away all that Keep may have made.
+	Remove func(ctx context.Context, s *Session[T]) error
+	Log    *zap.Logger
+}
+
+// Keeper keeps the records of one service.
+type Keeper[T Record] struct {
+	config     Config[T]
+	ctx        context.Context
+	running    sync.WaitGroup
+	tombstones *cache.Expiring
+
+	mu    sync.Mutex // guards parts
+	parts map[string]*part[T]
+}
+
+// Start adopts the stored records. Sessions run until ctx ends.
+func Start[T Record](ctx context.Context, config Config[T]) (*Keeper[T], error) {
+	k := &Keeper[T]{config: config, ctx: ctx, tombstones: cache.NewExpiring(), parts: map[string]*part[T]{}}
+	records, err := config.Records.All(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	var adopted []*part[T]
+	for _, record := range records {
+		p := k.lock(record.GetShoot())
+		p.view.Set(view[T]{record: record})
+		p.restart()
+		p.mu.Unlock()
+		adopted = append(adopted, p)
+	}
+	patience, cancel := context.WithTimeout(ctx, adoptionPatience)
+	defer cancel()
+	for _, p := range adopted {
+		if p.view.Until(patience, func(v view[T]) (bool, error) { return v.reported, nil }) != nil {
+			break
+		}
+	}
+	return k, nil
+}
+
+// Wait returns when the sessions have ended, after the context of Start.
+func (k *Keeper[T]) Wait() { k.running.Wait() }
+
+// lock returns the shoot's part, locked. One without a record must be given one, or be passed to unlock.
+func (k *Keeper[T]) lock(shoot *corev1.ShootRef) *part[T] {
+	key := store.Key(shoot.GetProject(), shoot.GetName())
+	for {
+		k.mu.Lock()
+		p := k.parts[key]
+		if p == nil {
+			p = &part[T]{keeper: k, key: key}
+			k.parts[key] = p
+		}
+		k.mu.Unlock()
+		p.mu.Lock()
+		if !p.dropped {
+			return p
+		}
+		p.mu.Unlock()
+	}
+}
+
+func (k *Keeper[T]) unlock(p *part[T]) {
+	if !store.Exists(p.view.Load().record) {
+		p.dropped = true
+		k.mu.Lock()
+		delete(k.parts, p.key)
+		k.mu.Unlock()
+	}
+	p.mu.Unlock()
+}
+
+// Declare stores what edit makes of the shoot's record, and has it checked against the world.
+func (k *Keeper[T]) Declare(ctx context.Context, shoot *corev1.ShootRef, edit func(T) error) (*Watch[T], error) {
+	p := k.lock(shoot)
+	defer k.unlock(p)
+	if _, deleted := k.tombstones.Get(shoot.GetUid()); deleted {
+		return nil, fault.New(codes.Aborted, "shoot %s has been deleted", shoot.GetName())
+	}
+	return p.declare(ctx, func(record T) (T, error) {
+		if !store.Exists(record) {
+			record = k.config.New(proto.CloneOf(shoot), &corev1.PartStatus{})
+		}
+		if stored := record.GetShoot(); stored.GetUid() != shoot.GetUid() {
+			return record, fault.New(codes.FailedPrecondition, "shoot %s has UID %s: delete that one first", stored.GetName(), stored.GetUid())
+		}
+		if record.GetStatus().GetDeleting() {
+			return record, fault.New(codes.Aborted, "shoot %s is being deleted", shoot.GetName())
+		}
+		if err := advance(record.GetShoot(), shoot); err != nil {
+			return record, err
+		}
+		return record, edit(record)
+	})
+}
+
+// Delete starts to remove the shoot's part, and shows send its progress until nothing is left.
+func (k *Keeper[T]) Delete(ctx context.Context, shoot *corev1.ShootRef, edit func(T), send func(T) error) error {
+	watch, err := k.startDelete(ctx, shoot, edit)
+	if watch == nil {
+		return err
+	}
+	return watch.follow(ctx, send, func(view[T]) bool { return false })
+}
+
+func (k *Keeper[T]) startDelete(ctx context.Context, shoot *corev1.ShootRef, edit func(T)) (*Watch[T], error) {
+	p := k.lock(shoot)
+	defer k.unlock(p)
+	if p.view.Load().record.GetShoot().GetUid() != shoot.GetUid() {
+		k.tombstones.Set(shoot.GetUid(), nil, tombstoneLifetime)
+		return nil, nil
+	}
+	return p.declare(ctx, func(record T) (T, error) {
+		record.GetStatus().Deleting = true
+		edit(record)
+		return record, advance(record.GetShoot(), shoot)
+	})
+}
+
+func advance(stored, requested *corev1.ShootRef) error {
+	if requested.GetGeneration() < stored.GetGeneration() {
+		return fault.New(codes.Aborted, "generation %d of shoot %s is stale: %d has been seen",
+			requested.GetGeneration(), stored.GetName(), stored.GetGeneration())
+	}
+	stored.Generation, stored.Seed = requested.GetGeneration(), requested.GetSeed()
+	return nil
+}
+
+// Watch follows a shoot's part without changing it.
+func (k *Keeper[T]) Watch(shoot *corev1.ShootRef) (*Watch[T], error) {
+	p := k.lock(shoot)
+	defer k.unlock(p)
+	record := p.view.Load().record
+	if record.GetShoot().GetUid() != shoot.GetUid() {
+		return nil, fault.New(codes.NotFound, "shoot %s has no %s yet", shoot.GetName(), k.config.Records.Name)
+	}
+	return &Watch[T]{p, record}, nil
+}

@@ -1,0 +1,141 @@
+package keeper
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/notify"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+// resync is how often drift is looked for where there is nothing to watch.
+const resync = 30 * time.Minute
+
+// part is one record and the goroutine that keeps it.
+type part[T Record] struct {
+	keeper *Keeper[T]
+	key    string
+	view   notify.Value[view[T]]
+
+	mu      sync.Mutex // guards the fields below, and orders writes of the record
+	cancel  context.CancelFunc
+	ended   chan struct{}
+	dropped bool
+}
+
+// view is the stored record, and what the current session has found.
+type view[T Record] struct {
+	record   T
+	reported bool
+	ready    bool
+	err      error
+}
+
+// declare needs p.mu.
+func (p *part[T]) declare(ctx context.Context, edit func(T) (T, error)) (*Watch[T], error) {
+	before := p.view.Load()
+	record, err := edit(proto.CloneOf(before.record))
+	if err != nil {
+		return nil, err
+	}
+	changed := !proto.Equal(record, before.record)
+	if changed {
+		setState(record, resource.Processing, "", "")
+		if err := p.write(ctx, record); err != nil {
+			return nil, err
+		}
+	}
+	// A session that is still at work on the same record need not start again.
+	if changed || before.ready || before.err != nil {
+		p.view.Set(view[T]{record: record})
+		p.restart()
+	}
+	return &Watch[T]{p, record}, nil
+}
+
+// write does not let a caller that hangs up leave it unknown whether the record was stored.
+func (p *part[T]) write(ctx context.Context, record T) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
+	defer cancel()
+	return p.keeper.config.Records.Put(ctx, p.key, record)
+}
+
+// restart needs p.mu. The new goroutine waits for the old, so that two never act on one shoot.
+func (p *part[T]) restart() {
+	previous, ended := p.ended, make(chan struct{})
+	if previous != nil {
+		p.cancel()
+	}
+	ctx, cancel := context.WithCancel(p.keeper.ctx)
+	p.cancel, p.ended = cancel, ended
+	p.keeper.running.Go(func() {
+		defer close(ended)
+		defer cancel()
+		if previous != nil {
+			<-previous
+		}
+		p.run(ctx)
+	})
+}
+
+func (p *part[T]) run(ctx context.Context) {
+	backoff := retry.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Minute}
+	for ctx.Err() == nil {
+		session := &Session[T]{p, ctx}
+		record := session.Record()
+		if !store.Exists(record) {
+			return
+		}
+		started := time.Now()
+		err := p.attempt(ctx, session, record.GetStatus().GetDeleting())
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil || time.Since(started) > backoff.Max {
+			backoff.Reset()
+		}
+		pause := resync
+		if err != nil {
+			failure := session.Fail(err)
+			p.keeper.config.Log.Warn("reconcile failed", zap.String("shoot", p.key), zap.String("error", failure.Message))
+			// Repeating a wrong password locks accounts, and repeating a throttled call prolongs the limit.
+			if !failure.Reason.Fatal() && failure.Reason != fault.RateLimited {
+				pause = backoff.Next()
+			}
+		}
+		retry.Sleep(ctx, pause)
+	}
+}
+
+func (p *part[T]) attempt(ctx context.Context, session *Session[T], deleting bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	if !deleting {
+		return p.keeper.config.Keep(ctx, session)
+	}
+	if err := p.keeper.config.Remove(ctx, session); err != nil {
+		return err
+	}
+	p.mu.Lock()
+	defer p.keeper.unlock(p)
+	var gone T
+	if err := p.write(ctx, gone); err != nil {
+		return err
+	}
+	p.keeper.tombstones.Set(session.Record().GetShoot().GetUid(), nil, tombstoneLifetime)
+	p.view.Set(view[T]{reported: true})
+	p.cancel()
+	return nil
+}
+
+func setState(record Record, state, description string, reason fault.Reason) {
+	status := record.GetStatus()
+	status.State, status.Description, status.Codes = state, description, reason.Codes()
+}

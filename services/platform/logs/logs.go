@@ -1,0 +1,44 @@
+// Package logs sets up logging that cannot fill a disk.
+package logs
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/go-logr/zapr"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"gopkg.in/natefinch/lumberjack.v2"
+	"k8s.io/klog/v2"
+)
+
+// New returns a logger that writes a line of JSON for each entry.
+func New(out io.Writer) *zap.Logger {
+	format := zap.NewProductionEncoderConfig()
+	format.EncodeTime = zapcore.ISO8601TimeEncoder
+	return zap.New(zapcore.NewCore(zapcore.NewJSONEncoder(format), zapcore.Lock(zapcore.AddSync(out)), zap.InfoLevel))
+}
+
+// File appends to a file of at most 20 MB, and keeps one older one.
+func File(path string) io.WriteCloser {
+	return &lumberjack.Logger{Filename: path, MaxSize: 20, MaxBackups: 1}
+}
+
+// CaptureLibraries sends what Kubernetes' libraries log to log.
+func CaptureLibraries(log *zap.Logger) { klog.SetLogger(zapr.NewLogger(log)) }
+
+// LastLine returns the end of a file, which usually says why a program ended.
+func LastLine(path string) string {
+	file, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	size, _ := file.Seek(0, io.SeekEnd)
+	tail := make([]byte, min(size, 600))
+	_, _ = file.ReadAt(tail, size-int64(len(tail)))
+	tail = bytes.TrimSpace(tail)
+	return strings.ToValidUTF8(string(tail[bytes.LastIndexByte(tail, '\n')+1:]), "")
+}

@@ -1,0 +1,144 @@
+package resource
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+// With its status, an object must fit etcd's default limit of 1.5 MiB.
+const maxObjectBytes = 1 << 20
+
+// Kind is a type of resource, with its rules.
+type Kind[T Object] struct {
+	Source[T]
+	// Admit defaults and validates next. On creation old is nil.
+	Admit func(a *Admission, next, old T)
+	// Users lists what keeps an object from being deleted.
+	Users func(ctx context.Context, object T) ([]string, error)
+	// Written, if set, sees each object that a change has stored.
+	Written func(T)
+}
+
+// Scope says whether a kind's objects belong to projects, and whether they are secret.
+type Scope int
+
+// The scopes.
+const (
+	Global Scope = iota
+	InProject
+	SecretInProject
+)
+
+// NewKind returns a kind without rules, named after its message.
+func NewKind[T Object](s *store.Store, scope Scope) *Kind[T] {
+	var example T
+	name := string(example.ProtoReflect().Descriptor().Name())
+	collection := store.Plain[T]
+	if scope == SecretInProject {
+		collection = store.Sealed[T]
+	}
+	return &Kind[T]{Source: Source[T]{collection(s, strings.ToLower(name)), name, scope != Global}}
+}
+
+// Stored returns the objects of a project, or of all, as they were before the change. They must not be edited.
+func (k *Kind[T]) Stored(c *Change, project string) []T {
+	id := [2]string{k.Name, k.Key(project, "")}
+	objects, read := c.lists[id].([]T)
+	if !read && !c.Offline {
+		var err error
+		objects, err = k.All(c.ctx, id[1])
+		c.Fail(err)
+		c.lists[id] = objects
+	}
+	return objects
+}
+
+// Lookup returns an object as it will be after the change, or nil.
+func (k *Kind[T]) Lookup(c *Change, project, name string) (object T) {
+	id := [2]string{k.Name, k.Key(project, name)}
+	if known, ok := c.known[id]; ok {
+		return known.(T)
+	}
+	if name != "" && !c.Offline {
+		var err error
+		object, err = k.Get(c.ctx, id[1])
+		c.Fail(err)
+	}
+	c.known[id] = object
+	return object
+}
+
+// Stage admits next, which it edits, into the change.
+func (k *Kind[T]) Stage(c *Change, next T) (*Admission, Outcome) {
+	a := &Admission{Change: c}
+	name := next.GetMetadata().GetName()
+	id := [2]string{k.Name, k.Key(Project(next), name)}
+	if size := proto.Size(next); size > maxObjectBytes {
+		a.Add("", "the object has %d bytes; the limit is %d", size, maxObjectBytes)
+		return a, Unchanged
+	}
+	if c.staged[id] && name != "" {
+		a.Add("metadata.name", "%s %q is given twice", strings.ToLower(k.Name), name)
+		return a, Unchanged
+	}
+	old := k.Lookup(c, Project(next), name)
+	k.admitHeader(a, next, old)
+	k.Admit(a, next, old)
+	outcome := stamp(next, old)
+	c.known[id], c.staged[id] = next, true
+	if outcome != Unchanged {
+		if c.lastKind != k.Name {
+			c.writes, c.lastKind = append(c.writes, nil), k.Name
+		}
+		group := &c.writes[len(c.writes)-1]
+		*group = append(*group, func(ctx context.Context) error { return k.write(ctx, next, old) })
+	}
+	return a, outcome
+}
+
+// write keeps the stored status, which may have moved on since old was read.
+func (k *Kind[T]) write(ctx context.Context, next, old T) error {
+	_, err := k.Update(ctx, Key(next), func(current T) (T, error) {
+		if current.GetMetadata().GetEtag() != old.GetMetadata().GetEtag() {
+			return current, k.conflict(next)
+		}
+		copyStatus(next, current)
+		return next, nil
+	})
+	if err == nil && k.Written != nil {
+		k.Written(next)
+	}
+	return err
+}
+
+func (k *Kind[T]) conflict(object T) error {
+	return fault.New(codes.Aborted, "%s has changed since it was read: get it again and repeat the edit", k.describe(object))
+}
+
+func (k *Kind[T]) describe(object T) string {
+	return fmt.Sprintf("%s %q", strings.ToLower(k.Name), object.GetMetadata().GetName())
+}
+
+// Describe names an object of this kind as the user of another.
+func (k *Kind[T]) Describe(object T) string {
+	return strings.ToLower(k.Name) + " " + strings.TrimSuffix(store.Key(Project(object), object.GetMetadata().GetName()), "/")
+}
+
+// Matching describes the objects in a project, or in all, for which uses is true.
+func (k *Kind[T]) Matching(ctx context.Context, project string, uses func(T) bool) ([]string, error) {
+	objects, err := k.All(ctx, k.Key(project, ""))
+	var users []string
+	for _, object := range objects {
+		if uses(object) {
+			users = append(users, k.Describe(object))
+		}
+	}
+	return users, err
+}

@@ -1,0 +1,112 @@
+// Package resource serves the calls that all resources have in common.
+package resource
+
+import (
+	"context"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+// Source is a collection with the name that errors use for its values.
+type Source[T proto.Message] struct {
+	*store.Collection[T]
+	Name string
+	// InProject says that keys start with a project.
+	InProject bool
+}
+
+// Key is where a value is stored. Kinds outside projects ignore the project.
+func (s Source[T]) Key(project, name string) string {
+	if !s.InProject {
+		project = ""
+	}
+	return store.Key(project, name)
+}
+
+// Find returns a value, or NOT_FOUND.
+func (s Source[T]) Find(ctx context.Context, project, name string) (value T, err error) {
+	if s.InProject && project == "" {
+		return value, fault.List{{Path: "project", Problem: "is required"}}.Err()
+	}
+	if value, err = s.Get(ctx, s.Key(project, name)); err != nil || store.Exists(value) {
+		return value, err
+	}
+	return value, s.notFound(project, name)
+}
+
+func (s Source[T]) notFound(project, name string) error {
+	if s.InProject {
+		return fault.New(codes.NotFound, "%s %q not found in project %q", strings.ToLower(s.Name), name, project)
+	}
+	return fault.New(codes.NotFound, "%s %q not found", strings.ToLower(s.Name), name)
+}
+
+// Reader serves Get, List and Watch. L and E are T's list and event messages.
+type Reader[T proto.Message, L, E any] struct{ Source Source[T] }
+
+// Get returns one value.
+func (r Reader[T, L, E]) Get(ctx context.Context, request *corev1.GetRequest) (T, error) {
+	return r.Source.Find(ctx, request.GetProject(), request.GetName())
+}
+
+// List returns one page.
+func (r Reader[T, L, E]) List(ctx context.Context, request *corev1.ListRequest) (*L, error) {
+	return r.ListUnder(ctx, request, "")
+}
+
+// ListUnder returns one page of the values whose keys go on from a name.
+func (r Reader[T, L, E]) ListUnder(ctx context.Context, request *corev1.ListRequest, name string) (*L, error) {
+	prefix, err := r.prefix(request.GetProject(), name)
+	if err != nil {
+		return nil, err
+	}
+	values, next, err := r.Source.Page(ctx, prefix, int(request.GetPageSize()), request.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	list := new(L)
+	message := any(list).(proto.Message).ProtoReflect()
+	items := message.Mutable(field(message, "items")).List()
+	for _, value := range values {
+		items.Append(protoreflect.ValueOfMessage(value.ProtoReflect()))
+	}
+	message.Set(field(message, "next_page_token"), protoreflect.ValueOfString(next))
+	return list, nil
+}
+
+// Watch streams changes.
+func (r Reader[T, L, E]) Watch(request *corev1.WatchRequest, stream grpc.ServerStreamingServer[E]) error {
+	prefix, err := r.prefix(request.GetProject(), request.GetName())
+	if err != nil {
+		return err
+	}
+	return r.Source.Watch(stream.Context(), prefix, request.GetResumeToken(), func(change store.Event[T]) error {
+		event := new(E)
+		message := any(event).(proto.Message).ProtoReflect()
+		message.Set(field(message, "type"), protoreflect.ValueOfEnum(change.Type.Number()))
+		message.Set(field(message, "resume_token"), protoreflect.ValueOfString(change.Token))
+		if store.Exists(change.Value) {
+			message.Set(field(message, "object"), protoreflect.ValueOfMessage(change.Value.ProtoReflect()))
+		}
+		return stream.Send(event)
+	})
+}
+
+func (r Reader[T, L, E]) prefix(project, name string) (string, error) {
+	if r.Source.InProject && project == "" && name != "" {
+		return "", fault.List{{Path: "project", Problem: "is required with a name"}}.Err()
+	}
+	return r.Source.Key(project, name), nil
+}
+
+func field(message protoreflect.Message, name protoreflect.Name) protoreflect.FieldDescriptor {
+	return message.Descriptor().Fields().ByName(name)
+}

@@ -1,0 +1,70 @@
+package rpc
+
+import (
+	"context"
+	"crypto/subtle"
+	"crypto/tls"
+	"strings"
+
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/logging"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+
+	"github.com/coppice-dev/coppice/services/platform/fault"
+)
+
+// Admin is the operator that a new home comes with.
+const Admin = "admin"
+
+// Caller is who made a call: a certificate's common name and organization, or the token's owner.
+type Caller struct {
+	Name string
+	Role Role
+}
+
+type callerKey struct{}
+
+// CallerOf returns who made the call that ctx belongs to.
+func CallerOf(ctx context.Context) Caller {
+	caller, _ := ctx.Value(callerKey{}).(Caller)
+	return caller
+}
+
+type authenticator struct{ token string }
+
+func (a authenticator) identify(connection *tls.ConnectionState, authorization string) (Caller, bool) {
+	if connection != nil && len(connection.VerifiedChains) > 0 {
+		subject := connection.VerifiedChains[0][0].Subject
+		return Caller{subject.CommonName, Role(strings.Join(subject.Organization, ","))}, true
+	}
+	scheme, token, _ := strings.Cut(authorization, " ")
+	if a.token != "" && strings.EqualFold(scheme, "bearer") && subtle.ConstantTimeCompare([]byte(token), []byte(a.token)) == 1 {
+		return Caller{Admin, Operator}, true
+	}
+	return Caller{}, false
+}
+
+func (a authenticator) authorize(ctx context.Context) (context.Context, error) {
+	method, _ := grpc.Method(ctx)
+	if anonymous(method) {
+		return ctx, nil
+	}
+	var connection *tls.ConnectionState
+	if remote, ok := peer.FromContext(ctx); ok {
+		if info, ok := remote.AuthInfo.(credentials.TLSInfo); ok {
+			connection = &info.State
+		}
+	}
+	caller, ok := a.identify(connection, strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ","))
+	if !ok {
+		return nil, fault.New(codes.Unauthenticated, "send a client certificate, or a valid token as `authorization: Bearer TOKEN`")
+	}
+	logging.AddFields(ctx, logging.Fields{"caller", caller.Name})
+	if !Allowed(caller.Role, method) {
+		return nil, fault.New(codes.PermissionDenied, "%s (%s) may not call %s", caller.Name, caller.Role, method)
+	}
+	return context.WithValue(ctx, callerKey{}, caller), nil
+}

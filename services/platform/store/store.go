@@ -1,0 +1,116 @@
+// Package store keeps a service's protobuf values in etcd, under the service's own prefix.
+package store
+
+import (
+	"context"
+	"crypto/aes"
+	"crypto/cipher"
+	"errors"
+	"fmt"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+
+	"github.com/coppice-dev/coppice/services/platform/fault"
+)
+
+// formatVersion changes when stored values can no longer be read as they are.
+const formatVersion = "1"
+
+// KeySize is the length of the key that seals secrets.
+const KeySize = 32
+
+// ErrSuperseded refuses the writes of a process after another has opened its prefix.
+var ErrSuperseded = fault.New(codes.Unavailable, "another process has taken over this service's store")
+
+// Store is one service's prefix.
+type Store struct {
+	client *clientv3.Client
+	prefix string
+	cipher cipher.AEAD
+	// ownership is the revision at which this process claimed the prefix.
+	ownership int64
+}
+
+// Open claims the service's prefix, so that an earlier owner can no longer write.
+func Open(ctx context.Context, client *clientv3.Client, service string, key []byte) (*Store, error) {
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, fmt.Errorf("master key: %w", err)
+	}
+	s := &Store{client: client, prefix: "/coppice/" + service + "/"}
+	if s.cipher, err = cipher.NewGCMWithRandomNonce(block); err != nil {
+		return nil, err
+	}
+	if err := s.checkFormat(ctx); err != nil {
+		return nil, err
+	}
+	claim, err := client.Put(ctx, s.ownerKey(), "")
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	s.ownership = claim.Header.Revision
+	return s, nil
+}
+
+// checkFormat also proves the key, so that values sealed with two keys never mix.
+func (s *Store) checkFormat(ctx context.Context) error {
+	format, proof := s.prefix+"format", s.prefix+"key-check"
+	result, err := s.client.Txn(ctx).
+		If(clientv3.Compare(clientv3.CreateRevision(format), "=", 0)).
+		Then(clientv3.OpPut(format, formatVersion), clientv3.OpPut(proof, string(s.cipher.Seal(nil, nil, nil, []byte(proof))))).
+		Else(clientv3.OpGet(format), clientv3.OpGet(proof)).
+		Commit()
+	if err != nil {
+		return unavailable(err)
+	}
+	if result.Succeeded {
+		return nil
+	}
+	if found := string(result.Responses[0].GetResponseRange().Kvs[0].Value); found != formatVersion {
+		return fmt.Errorf("the store has format %s and this program reads format %s: use a newer Coppice", found, formatVersion)
+	}
+	for _, stored := range result.Responses[1].GetResponseRange().Kvs {
+		if _, err := s.cipher.Open(nil, nil, stored.Value, stored.Key); err != nil {
+			return errors.New("the store was encrypted with another master key: put the original back")
+		}
+	}
+	return nil
+}
+
+// under also serves a nil store, whose collections lend their rules to checks without a server.
+func (s *Store) under(name string) string {
+	if s == nil {
+		return ""
+	}
+	return s.prefix + name + "/"
+}
+
+func (s *Store) ownerKey() string { return s.prefix + "owner" }
+
+// swap runs op if key is still at revision, and reports whether it was.
+func (s *Store) swap(ctx context.Context, key string, revision int64, op clientv3.Op) (bool, error) {
+	result, err := s.client.Txn(ctx).
+		If(clientv3.Compare(clientv3.ModRevision(s.ownerKey()), "=", s.ownership),
+			clientv3.Compare(clientv3.ModRevision(key), "=", revision)).
+		Then(op).
+		Else(clientv3.OpGet(s.ownerKey())).
+		Commit()
+	if err != nil {
+		return false, unavailable(err)
+	}
+	if !result.Succeeded {
+		owner := result.Responses[0].GetResponseRange().Kvs
+		if len(owner) == 0 || owner[0].ModRevision != s.ownership {
+			return false, ErrSuperseded
+		}
+	}
+	return result.Succeeded, nil
+}
+
+func unavailable(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return fault.New(codes.Unavailable, "store: %v", err)
+}

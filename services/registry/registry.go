@@ -1,0 +1,62 @@
+// Package registry knows which back-end serves which (kind, type) on which seed, and whether it is alive.
+package registry
+
+import (
+	"context"
+	"sync"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+type (
+	registration = registryv1.ControllerRegistration
+	installation = registryv1.ControllerInstallation
+)
+
+// Config holds the service's dependencies.
+type Config struct {
+	Store *store.Store
+	Log   *zap.Logger
+}
+
+// Service is the registry.
+type Service struct {
+	kinds
+	log *zap.Logger
+
+	edits sync.Mutex // guards announcers, and orders all writes
+	// announcers holds the addresses of the open Announce streams of each installation.
+	announcers map[string][]string
+}
+
+// Start returns a registry in which nothing is healthy until it has announced itself again.
+func Start(ctx context.Context, config Config) (*Service, error) {
+	s := &Service{kinds: newKinds(config.Store), log: config.Log, announcers: map[string][]string{}}
+	installations, err := s.installations.All(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	for _, stored := range installations {
+		if _, err := s.recordLiveness(ctx, stored.GetMetadata().GetName()); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+// Register adds the registry's APIs to a server.
+func (s *Service) Register(server grpc.ServiceRegistrar) {
+	registryv1.RegisterRegistryServiceServer(server, s)
+	registryv1.RegisterControllerRegistrationServiceServer(server,
+		resource.NewServer[*registration, registryv1.ControllerRegistrationList, registryv1.ControllerRegistrationEvent](s.registrations, &s.edits))
+	registryv1.RegisterControllerInstallationServiceServer(server,
+		resource.NewServer[*installation, registryv1.ControllerInstallationList, registryv1.ControllerInstallationEvent](s.installations, &s.edits))
+}
+
+// Wait returns at once: the registry does nothing outside its calls.
+func (s *Service) Wait() {}
