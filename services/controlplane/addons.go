@@ -40,7 +40,7 @@ func (s *Service) renderAddons(ctx context.Context, r *record) (*providerv1.Rend
 		}
 		rendered, err := provider.Render(ctx, &providerv1.RenderAddonRequest{
 			Shoot: r.GetShoot(), Extension: extension, KubernetesVersion: r.GetSpec().GetKubernetesVersion(),
-			Networks: r.GetSpec().GetNetworks(), ProviderConfig: addon.GetProviderConfig(),
+			Networks: r.GetSpec().GetNetworks(), ProviderConfig: addon.GetProviderConfig(), SystemTaints: r.GetSpec().GetSystemTaints(),
 		})
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", backend.Name(extension), err)

@@ -29,7 +29,13 @@ func baseObjects(r *record) [][]byte {
 			binding("bootstrappers", "system:node-bootstrapper", "Group", "system:bootstrappers"),
 			binding("kubelet-api", "system:kubelet-api-admin", "User", kubeletClientCN),
 			// kube-proxy uses its node's certificate.
-			binding("node-proxier", "system:node-proxier", "Group", "system:nodes"))
+			binding("node-proxier", "system:node-proxier", "Group", "system:nodes"),
+			fmt.Appendf(nil, `{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": %q}}`, kube.NodeConfigNamespace),
+			fmt.Appendf(nil, `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "nodes", "namespace": %q},
+				"rules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch"]}]}`, kube.NodeConfigNamespace),
+			fmt.Appendf(nil, `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": "nodes", "namespace": %q},
+				"roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "nodes"},
+				"subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": "system:nodes"}]}`, kube.NodeConfigNamespace))
 	}
 	return objects
 }

@@ -2,6 +2,7 @@ package fault
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -45,4 +46,9 @@ func (f Field) String() string {
 		return f.Problem
 	}
 	return f.Path + ": " + f.Problem
+}
+
+// Has reports whether there is a fault at a path.
+func (l List) Has(path string) bool {
+	return slices.ContainsFunc(l, func(field Field) bool { return field.Path == path })
 }

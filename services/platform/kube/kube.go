@@ -29,6 +29,9 @@ const ManagedByLabel, Manager = "app.kubernetes.io/managed-by", "coppice"
 // CNITemplate is the node file from which containerd makes the pod network's configuration.
 const CNITemplate = "/etc/cni/net.template"
 
+// NodeConfigNamespace holds a ConfigMap for each node whose configuration has changed since it booted.
+const NodeConfigNamespace = "coppice-nodes"
+
 // Address joins a host and a port.
 func Address(host string, port int32) string { return net.JoinHostPort(host, strconv.Itoa(int(port))) }
 
@@ -120,11 +123,16 @@ func (c *Client) Probe(ctx context.Context, path string) error {
 	return c.Discovery().RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
 }
 
-// Await polls a path until it answers, closely at first: an API server tells nobody that it has started.
+// PollInterval is short at first, and grows with the wait: an API server tells nobody that it has started.
+func PollInterval(since time.Time) time.Duration {
+	return min(max(time.Since(since)/100, 30*time.Millisecond), 5*time.Second)
+}
+
+// Await polls a path until it answers.
 func (c *Client) Await(ctx context.Context, path string) error {
 	for started := time.Now(); ; {
 		err := c.Probe(ctx, path)
-		if err == nil || !retry.Sleep(ctx, min(max(time.Since(started)/100, 25*time.Millisecond), 5*time.Second)) {
+		if err == nil || !retry.Sleep(ctx, PollInterval(started)) {
 			return err
 		}
 	}

@@ -18,6 +18,7 @@ const (
 
 // The conditions of a shoot.
 const (
+	InfrastructureReady = "InfrastructureReady"
 	APIServerAvailable      = "APIServerAvailable"
 	ControlPlaneHealthy     = "ControlPlaneHealthy"
 	EveryNodeReady          = "EveryNodeReady"

@@ -137,3 +137,6 @@ func (a *Admission) Annotations(path string, annotations map[string]string) {
 		a.Check(path+"["+key+"]", strings.ToLower(key), validation.IsQualifiedName)
 	}
 }
+
+// TechnicalID names what is built for a shoot.
+func TechnicalID(project, shoot string) string { return "shoot--" + project + "--" + shoot }

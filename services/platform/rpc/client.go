@@ -5,17 +5,12 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
-	"net"
 	"time"
 
-	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
-	"go.uber.org/zap"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/coppice-dev/coppice/services/platform/fault"
 )
@@ -68,24 +63,3 @@ func typed(err error) error {
 	return fault.From(err)
 }
 
-// InProcess serves what register adds on a connection that never leaves the process.
-func InProcess(log *zap.Logger, register func(grpc.ServiceRegistrar)) (conn *grpc.ClientConn, stop func(), err error) {
-	listener := bufconn.Listen(256 << 10)
-	conn, err = dial("in-process",
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }))
-	if err != nil {
-		return nil, nil, err
-	}
-	server := grpc.NewServer(
-		grpc.MaxRecvMsgSize(MaxMessageBytes),
-		grpc.WaitForHandlers(true),
-		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(onPanic(log)), unaryMessages),
-		grpc.ChainStreamInterceptor(recovery.StreamServerInterceptor(onPanic(log)), streamMessages))
-	register(server)
-	go server.Serve(listener) //nolint:errcheck // a bufconn listener fails only by being closed
-	return conn, func() {
-		_ = conn.Close()
-		server.Stop()
-	}, nil
-}

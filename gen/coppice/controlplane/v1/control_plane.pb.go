@@ -135,8 +135,10 @@ type ControlPlaneSpec struct {
 	NodeCidrMaskSize       int32                `protobuf:"varint,4,opt,name=node_cidr_mask_size,json=nodeCidrMaskSize,proto3" json:"node_cidr_mask_size,omitempty"`
 	Addons                 []*Addon             `protobuf:"bytes,5,rep,name=addons,proto3" json:"addons,omitempty"`
 	NodeMonitorGracePeriod *durationpb.Duration `protobuf:"bytes,6,opt,name=node_monitor_grace_period,json=nodeMonitorGracePeriod,proto3" json:"node_monitor_grace_period,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// The taints of the pools that system components may run in.
+	SystemTaints  []*v1.Taint `protobuf:"bytes,7,rep,name=system_taints,json=systemTaints,proto3" json:"system_taints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ControlPlaneSpec) Reset() {
@@ -207,6 +209,13 @@ func (x *ControlPlaneSpec) GetAddons() []*Addon {
 func (x *ControlPlaneSpec) GetNodeMonitorGracePeriod() *durationpb.Duration {
 	if x != nil {
 		return x.NodeMonitorGracePeriod
+	}
+	return nil
+}
+
+func (x *ControlPlaneSpec) GetSystemTaints() []*v1.Taint {
+	if x != nil {
+		return x.SystemTaints
 	}
 	return nil
 }
@@ -727,14 +736,15 @@ const file_coppice_controlplane_v1_control_plane_proto_rawDesc = "" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefB\x06\xbaH\x03\xc8\x01\x01R\x05shoot\x12E\n" +
 	"\x04spec\x18\x02 \x01(\v2).coppice.controlplane.v1.ControlPlaneSpecB\x06\xbaH\x03\xc8\x01\x01R\x04spec\"H\n" +
 	"\rDeleteRequest\x127\n" +
-	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefB\x06\xbaH\x03\xc8\x01\x01R\x05shoot\"\xfc\x02\n" +
+	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefB\x06\xbaH\x03\xc8\x01\x01R\x05shoot\"\xb9\x03\n" +
 	"\x10ControlPlaneSpec\x12\x1a\n" +
 	"\x04host\x18\x01 \x01(\tB\x06\xbaH\x03\xc8\x01\x01R\x04host\x12P\n" +
 	"\x12kubernetes_version\x18\x02 \x01(\tB!\xbaH\x1er\x1c2\x1a^[0-9]+[.][0-9]+[.][0-9]+$R\x11kubernetesVersion\x12=\n" +
 	"\bnetworks\x18\x03 \x01(\v2\x19.coppice.core.v1.NetworksB\x06\xbaH\x03\xc8\x01\x01R\bnetworks\x12-\n" +
 	"\x13node_cidr_mask_size\x18\x04 \x01(\x05R\x10nodeCidrMaskSize\x126\n" +
 	"\x06addons\x18\x05 \x03(\v2\x1e.coppice.controlplane.v1.AddonR\x06addons\x12T\n" +
-	"\x19node_monitor_grace_period\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x16nodeMonitorGracePeriod\"\x8e\x01\n" +
+	"\x19node_monitor_grace_period\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x16nodeMonitorGracePeriod\x12;\n" +
+	"\rsystem_taints\x18\a \x03(\v2\x16.coppice.core.v1.TaintR\fsystemTaints\"\x8e\x01\n" +
 	"\x05Addon\x12C\n" +
 	"\textension\x18\x01 \x01(\v2\x1d.coppice.core.v1.ExtensionRefB\x06\xbaH\x03\xc8\x01\x01R\textension\x12@\n" +
 	"\x0fprovider_config\x18\x02 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\xb5\x03\n" +
@@ -817,16 +827,17 @@ var file_coppice_controlplane_v1_control_plane_proto_goTypes = []any{
 	(*v1.ShootRef)(nil),           // 12: coppice.core.v1.ShootRef
 	(*v1.Networks)(nil),           // 13: coppice.core.v1.Networks
 	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*v1.ExtensionRef)(nil),       // 15: coppice.core.v1.ExtensionRef
-	(*structpb.Struct)(nil),       // 16: google.protobuf.Struct
-	(*v1.PartStatus)(nil),         // 17: coppice.core.v1.PartStatus
-	(*v1.Endpoint)(nil),           // 18: coppice.core.v1.Endpoint
-	(*v1.File)(nil),               // 19: coppice.core.v1.File
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(v1.EventType)(0),             // 21: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 22: coppice.core.v1.GetRequest
-	(*v1.ListRequest)(nil),        // 23: coppice.core.v1.ListRequest
-	(*v1.WatchRequest)(nil),       // 24: coppice.core.v1.WatchRequest
+	(*v1.Taint)(nil),              // 15: coppice.core.v1.Taint
+	(*v1.ExtensionRef)(nil),       // 16: coppice.core.v1.ExtensionRef
+	(*structpb.Struct)(nil),       // 17: google.protobuf.Struct
+	(*v1.PartStatus)(nil),         // 18: coppice.core.v1.PartStatus
+	(*v1.Endpoint)(nil),           // 19: coppice.core.v1.Endpoint
+	(*v1.File)(nil),               // 20: coppice.core.v1.File
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(v1.EventType)(0),             // 22: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 23: coppice.core.v1.GetRequest
+	(*v1.ListRequest)(nil),        // 24: coppice.core.v1.ListRequest
+	(*v1.WatchRequest)(nil),       // 25: coppice.core.v1.WatchRequest
 }
 var file_coppice_controlplane_v1_control_plane_proto_depIdxs = []int32{
 	12, // 0: coppice.controlplane.v1.ReconcileRequest.shoot:type_name -> coppice.core.v1.ShootRef
@@ -835,43 +846,44 @@ var file_coppice_controlplane_v1_control_plane_proto_depIdxs = []int32{
 	13, // 3: coppice.controlplane.v1.ControlPlaneSpec.networks:type_name -> coppice.core.v1.Networks
 	3,  // 4: coppice.controlplane.v1.ControlPlaneSpec.addons:type_name -> coppice.controlplane.v1.Addon
 	14, // 5: coppice.controlplane.v1.ControlPlaneSpec.node_monitor_grace_period:type_name -> google.protobuf.Duration
-	15, // 6: coppice.controlplane.v1.Addon.extension:type_name -> coppice.core.v1.ExtensionRef
-	16, // 7: coppice.controlplane.v1.Addon.provider_config:type_name -> google.protobuf.Struct
-	12, // 8: coppice.controlplane.v1.ControlPlane.shoot:type_name -> coppice.core.v1.ShootRef
-	2,  // 9: coppice.controlplane.v1.ControlPlane.spec:type_name -> coppice.controlplane.v1.ControlPlaneSpec
-	17, // 10: coppice.controlplane.v1.ControlPlane.status:type_name -> coppice.core.v1.PartStatus
-	18, // 11: coppice.controlplane.v1.ControlPlane.endpoint:type_name -> coppice.core.v1.Endpoint
-	11, // 12: coppice.controlplane.v1.ControlPlane.keys:type_name -> coppice.controlplane.v1.ControlPlane.KeysEntry
-	5,  // 13: coppice.controlplane.v1.ControlPlane.installed:type_name -> coppice.controlplane.v1.InstalledObject
-	18, // 14: coppice.controlplane.v1.Access.endpoint:type_name -> coppice.core.v1.Endpoint
-	19, // 15: coppice.controlplane.v1.Access.node_files:type_name -> coppice.core.v1.File
-	12, // 16: coppice.controlplane.v1.KubeconfigRequest.shoot:type_name -> coppice.core.v1.ShootRef
-	14, // 17: coppice.controlplane.v1.KubeconfigRequest.lifetime:type_name -> google.protobuf.Duration
-	20, // 18: coppice.controlplane.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
-	4,  // 19: coppice.controlplane.v1.ControlPlaneList.items:type_name -> coppice.controlplane.v1.ControlPlane
-	21, // 20: coppice.controlplane.v1.ControlPlaneEvent.type:type_name -> coppice.core.v1.EventType
-	4,  // 21: coppice.controlplane.v1.ControlPlaneEvent.object:type_name -> coppice.controlplane.v1.ControlPlane
-	0,  // 22: coppice.controlplane.v1.ControlPlaneService.Prepare:input_type -> coppice.controlplane.v1.ReconcileRequest
-	0,  // 23: coppice.controlplane.v1.ControlPlaneService.Reconcile:input_type -> coppice.controlplane.v1.ReconcileRequest
-	1,  // 24: coppice.controlplane.v1.ControlPlaneService.Delete:input_type -> coppice.controlplane.v1.DeleteRequest
-	22, // 25: coppice.controlplane.v1.ControlPlaneService.Get:input_type -> coppice.core.v1.GetRequest
-	23, // 26: coppice.controlplane.v1.ControlPlaneService.List:input_type -> coppice.core.v1.ListRequest
-	24, // 27: coppice.controlplane.v1.ControlPlaneService.Watch:input_type -> coppice.core.v1.WatchRequest
-	12, // 28: coppice.controlplane.v1.ControlPlaneService.AwaitAddons:input_type -> coppice.core.v1.ShootRef
-	7,  // 29: coppice.controlplane.v1.ControlPlaneService.CreateKubeconfig:input_type -> coppice.controlplane.v1.KubeconfigRequest
-	6,  // 30: coppice.controlplane.v1.ControlPlaneService.Prepare:output_type -> coppice.controlplane.v1.Access
-	4,  // 31: coppice.controlplane.v1.ControlPlaneService.Reconcile:output_type -> coppice.controlplane.v1.ControlPlane
-	4,  // 32: coppice.controlplane.v1.ControlPlaneService.Delete:output_type -> coppice.controlplane.v1.ControlPlane
-	4,  // 33: coppice.controlplane.v1.ControlPlaneService.Get:output_type -> coppice.controlplane.v1.ControlPlane
-	9,  // 34: coppice.controlplane.v1.ControlPlaneService.List:output_type -> coppice.controlplane.v1.ControlPlaneList
-	10, // 35: coppice.controlplane.v1.ControlPlaneService.Watch:output_type -> coppice.controlplane.v1.ControlPlaneEvent
-	4,  // 36: coppice.controlplane.v1.ControlPlaneService.AwaitAddons:output_type -> coppice.controlplane.v1.ControlPlane
-	8,  // 37: coppice.controlplane.v1.ControlPlaneService.CreateKubeconfig:output_type -> coppice.controlplane.v1.Kubeconfig
-	30, // [30:38] is the sub-list for method output_type
-	22, // [22:30] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 6: coppice.controlplane.v1.ControlPlaneSpec.system_taints:type_name -> coppice.core.v1.Taint
+	16, // 7: coppice.controlplane.v1.Addon.extension:type_name -> coppice.core.v1.ExtensionRef
+	17, // 8: coppice.controlplane.v1.Addon.provider_config:type_name -> google.protobuf.Struct
+	12, // 9: coppice.controlplane.v1.ControlPlane.shoot:type_name -> coppice.core.v1.ShootRef
+	2,  // 10: coppice.controlplane.v1.ControlPlane.spec:type_name -> coppice.controlplane.v1.ControlPlaneSpec
+	18, // 11: coppice.controlplane.v1.ControlPlane.status:type_name -> coppice.core.v1.PartStatus
+	19, // 12: coppice.controlplane.v1.ControlPlane.endpoint:type_name -> coppice.core.v1.Endpoint
+	11, // 13: coppice.controlplane.v1.ControlPlane.keys:type_name -> coppice.controlplane.v1.ControlPlane.KeysEntry
+	5,  // 14: coppice.controlplane.v1.ControlPlane.installed:type_name -> coppice.controlplane.v1.InstalledObject
+	19, // 15: coppice.controlplane.v1.Access.endpoint:type_name -> coppice.core.v1.Endpoint
+	20, // 16: coppice.controlplane.v1.Access.node_files:type_name -> coppice.core.v1.File
+	12, // 17: coppice.controlplane.v1.KubeconfigRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	14, // 18: coppice.controlplane.v1.KubeconfigRequest.lifetime:type_name -> google.protobuf.Duration
+	21, // 19: coppice.controlplane.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
+	4,  // 20: coppice.controlplane.v1.ControlPlaneList.items:type_name -> coppice.controlplane.v1.ControlPlane
+	22, // 21: coppice.controlplane.v1.ControlPlaneEvent.type:type_name -> coppice.core.v1.EventType
+	4,  // 22: coppice.controlplane.v1.ControlPlaneEvent.object:type_name -> coppice.controlplane.v1.ControlPlane
+	0,  // 23: coppice.controlplane.v1.ControlPlaneService.Prepare:input_type -> coppice.controlplane.v1.ReconcileRequest
+	0,  // 24: coppice.controlplane.v1.ControlPlaneService.Reconcile:input_type -> coppice.controlplane.v1.ReconcileRequest
+	1,  // 25: coppice.controlplane.v1.ControlPlaneService.Delete:input_type -> coppice.controlplane.v1.DeleteRequest
+	23, // 26: coppice.controlplane.v1.ControlPlaneService.Get:input_type -> coppice.core.v1.GetRequest
+	24, // 27: coppice.controlplane.v1.ControlPlaneService.List:input_type -> coppice.core.v1.ListRequest
+	25, // 28: coppice.controlplane.v1.ControlPlaneService.Watch:input_type -> coppice.core.v1.WatchRequest
+	12, // 29: coppice.controlplane.v1.ControlPlaneService.AwaitAddons:input_type -> coppice.core.v1.ShootRef
+	7,  // 30: coppice.controlplane.v1.ControlPlaneService.CreateKubeconfig:input_type -> coppice.controlplane.v1.KubeconfigRequest
+	6,  // 31: coppice.controlplane.v1.ControlPlaneService.Prepare:output_type -> coppice.controlplane.v1.Access
+	4,  // 32: coppice.controlplane.v1.ControlPlaneService.Reconcile:output_type -> coppice.controlplane.v1.ControlPlane
+	4,  // 33: coppice.controlplane.v1.ControlPlaneService.Delete:output_type -> coppice.controlplane.v1.ControlPlane
+	4,  // 34: coppice.controlplane.v1.ControlPlaneService.Get:output_type -> coppice.controlplane.v1.ControlPlane
+	9,  // 35: coppice.controlplane.v1.ControlPlaneService.List:output_type -> coppice.controlplane.v1.ControlPlaneList
+	10, // 36: coppice.controlplane.v1.ControlPlaneService.Watch:output_type -> coppice.controlplane.v1.ControlPlaneEvent
+	4,  // 37: coppice.controlplane.v1.ControlPlaneService.AwaitAddons:output_type -> coppice.controlplane.v1.ControlPlane
+	8,  // 38: coppice.controlplane.v1.ControlPlaneService.CreateKubeconfig:output_type -> coppice.controlplane.v1.Kubeconfig
+	31, // [31:39] is the sub-list for method output_type
+	23, // [23:31] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_coppice_controlplane_v1_control_plane_proto_init() }

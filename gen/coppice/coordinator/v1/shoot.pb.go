@@ -1008,7 +1008,7 @@ func (x *MachineImage) GetVersion() string {
 	return ""
 }
 
-// PoolKubernetes overrides the shoot's settings for one pool.
+// PoolKubernetes replaces the shoot's settings for one pool; kubelet settings are not merged.
 type PoolKubernetes struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Version       string                 `protobuf:"bytes,1,opt,name=version,proto3" json:"version,omitempty"`

@@ -228,8 +228,10 @@ type RenderAddonRequest struct {
 	KubernetesVersion string                 `protobuf:"bytes,3,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	Networks          *v1.Networks           `protobuf:"bytes,4,opt,name=networks,proto3" json:"networks,omitempty"`
 	ProviderConfig    *structpb.Struct       `protobuf:"bytes,5,opt,name=provider_config,json=providerConfig,proto3" json:"provider_config,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// What the add-on's pods must tolerate.
+	SystemTaints  []*v1.Taint `protobuf:"bytes,6,rep,name=system_taints,json=systemTaints,proto3" json:"system_taints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RenderAddonRequest) Reset() {
@@ -293,6 +295,13 @@ func (x *RenderAddonRequest) GetNetworks() *v1.Networks {
 func (x *RenderAddonRequest) GetProviderConfig() *structpb.Struct {
 	if x != nil {
 		return x.ProviderConfig
+	}
+	return nil
+}
+
+func (x *RenderAddonRequest) GetSystemTaints() []*v1.Taint {
+	if x != nil {
+		return x.SystemTaints
 	}
 	return nil
 }
@@ -372,13 +381,14 @@ const file_coppice_provider_v1_control_plane_proto_rawDesc = "" +
 	"\x10api_server_ready\x18\x01 \x01(\bR\x0eapiServerReady\x12\x1a\n" +
 	"\bproblems\x18\x02 \x03(\tR\bproblems\x12\x1a\n" +
 	"\bcrashing\x18\x03 \x01(\bR\bcrashing\x12\x1c\n" +
-	"\tsimulated\x18\x04 \x01(\bR\tsimulated\"\xaa\x02\n" +
+	"\tsimulated\x18\x04 \x01(\bR\tsimulated\"\xe7\x02\n" +
 	"\x12RenderAddonRequest\x12/\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefR\x05shoot\x12;\n" +
 	"\textension\x18\x02 \x01(\v2\x1d.coppice.core.v1.ExtensionRefR\textension\x12-\n" +
 	"\x12kubernetes_version\x18\x03 \x01(\tR\x11kubernetesVersion\x125\n" +
 	"\bnetworks\x18\x04 \x01(\v2\x19.coppice.core.v1.NetworksR\bnetworks\x12@\n" +
-	"\x0fprovider_config\x18\x05 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"e\n" +
+	"\x0fprovider_config\x18\x05 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\x12;\n" +
+	"\rsystem_taints\x18\x06 \x03(\v2\x16.coppice.core.v1.TaintR\fsystemTaints\"e\n" +
 	"\x13RenderAddonResponse\x12\x18\n" +
 	"\aobjects\x18\x01 \x03(\fR\aobjects\x124\n" +
 	"\n" +
@@ -416,8 +426,9 @@ var file_coppice_provider_v1_control_plane_proto_goTypes = []any{
 	(*v1.ExtensionRef)(nil),     // 7: coppice.core.v1.ExtensionRef
 	(*v1.Networks)(nil),         // 8: coppice.core.v1.Networks
 	(*structpb.Struct)(nil),     // 9: google.protobuf.Struct
-	(*v1.Endpoint)(nil),         // 10: coppice.core.v1.Endpoint
-	(*emptypb.Empty)(nil),       // 11: google.protobuf.Empty
+	(*v1.Taint)(nil),            // 10: coppice.core.v1.Taint
+	(*v1.Endpoint)(nil),         // 11: coppice.core.v1.Endpoint
+	(*emptypb.Empty)(nil),       // 12: google.protobuf.Empty
 }
 var file_coppice_provider_v1_control_plane_proto_depIdxs = []int32{
 	5,  // 0: coppice.provider.v1.DeployRequest.shoot:type_name -> coppice.core.v1.ShootRef
@@ -427,22 +438,23 @@ var file_coppice_provider_v1_control_plane_proto_depIdxs = []int32{
 	7,  // 4: coppice.provider.v1.RenderAddonRequest.extension:type_name -> coppice.core.v1.ExtensionRef
 	8,  // 5: coppice.provider.v1.RenderAddonRequest.networks:type_name -> coppice.core.v1.Networks
 	9,  // 6: coppice.provider.v1.RenderAddonRequest.provider_config:type_name -> google.protobuf.Struct
-	6,  // 7: coppice.provider.v1.RenderAddonResponse.node_files:type_name -> coppice.core.v1.File
-	5,  // 8: coppice.provider.v1.HostProviderService.Reserve:input_type -> coppice.core.v1.ShootRef
-	0,  // 9: coppice.provider.v1.HostProviderService.Deploy:input_type -> coppice.provider.v1.DeployRequest
-	5,  // 10: coppice.provider.v1.HostProviderService.WatchHealth:input_type -> coppice.core.v1.ShootRef
-	5,  // 11: coppice.provider.v1.HostProviderService.Delete:input_type -> coppice.core.v1.ShootRef
-	3,  // 12: coppice.provider.v1.AddonProviderService.Render:input_type -> coppice.provider.v1.RenderAddonRequest
-	10, // 13: coppice.provider.v1.HostProviderService.Reserve:output_type -> coppice.core.v1.Endpoint
-	11, // 14: coppice.provider.v1.HostProviderService.Deploy:output_type -> google.protobuf.Empty
-	2,  // 15: coppice.provider.v1.HostProviderService.WatchHealth:output_type -> coppice.provider.v1.HostHealth
-	11, // 16: coppice.provider.v1.HostProviderService.Delete:output_type -> google.protobuf.Empty
-	4,  // 17: coppice.provider.v1.AddonProviderService.Render:output_type -> coppice.provider.v1.RenderAddonResponse
-	13, // [13:18] is the sub-list for method output_type
-	8,  // [8:13] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	10, // 7: coppice.provider.v1.RenderAddonRequest.system_taints:type_name -> coppice.core.v1.Taint
+	6,  // 8: coppice.provider.v1.RenderAddonResponse.node_files:type_name -> coppice.core.v1.File
+	5,  // 9: coppice.provider.v1.HostProviderService.Reserve:input_type -> coppice.core.v1.ShootRef
+	0,  // 10: coppice.provider.v1.HostProviderService.Deploy:input_type -> coppice.provider.v1.DeployRequest
+	5,  // 11: coppice.provider.v1.HostProviderService.WatchHealth:input_type -> coppice.core.v1.ShootRef
+	5,  // 12: coppice.provider.v1.HostProviderService.Delete:input_type -> coppice.core.v1.ShootRef
+	3,  // 13: coppice.provider.v1.AddonProviderService.Render:input_type -> coppice.provider.v1.RenderAddonRequest
+	11, // 14: coppice.provider.v1.HostProviderService.Reserve:output_type -> coppice.core.v1.Endpoint
+	12, // 15: coppice.provider.v1.HostProviderService.Deploy:output_type -> google.protobuf.Empty
+	2,  // 16: coppice.provider.v1.HostProviderService.WatchHealth:output_type -> coppice.provider.v1.HostHealth
+	12, // 17: coppice.provider.v1.HostProviderService.Delete:output_type -> google.protobuf.Empty
+	4,  // 18: coppice.provider.v1.AddonProviderService.Render:output_type -> coppice.provider.v1.RenderAddonResponse
+	14, // [14:19] is the sub-list for method output_type
+	9,  // [9:14] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_coppice_provider_v1_control_plane_proto_init() }

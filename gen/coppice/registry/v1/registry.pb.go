@@ -372,7 +372,7 @@ type ControllerResource struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Type  string                 `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
-	// Defaults to true. A pair has one primary, and only that one serves it.
+	// Defaults to true. A pair has one primary; another serves it only while that one does not.
 	Primary       *bool `protobuf:"varint,3,opt,name=primary,proto3,oneof" json:"primary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -65,7 +65,7 @@ spec:
       priorityClassName: system-cluster-critical
       dnsPolicy: Default
       nodeSelector: {"{{.NodeLabel}}": "true"}
-      tolerations: [{key: CriticalAddonsOnly, operator: Exists}]
+      tolerations: {{.Tolerations}}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname

@@ -5,9 +5,11 @@ import (
 	"bytes"
 	"context"
 	_ "embed"
+	"encoding/json"
 	"text/template"
 
 	"google.golang.org/grpc"
+	v1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
 	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
@@ -35,9 +37,17 @@ func (provider) Render(_ context.Context, request *providerv1.RenderAddonRequest
 	if err != nil {
 		return nil, err
 	}
+	tolerations := []v1.Toleration{{Key: "CriticalAddonsOnly", Operator: v1.TolerationOpExists}}
+	for _, taint := range request.GetSystemTaints() {
+		tolerations = append(tolerations, v1.Toleration{Key: taint.GetKey(), Value: taint.GetValue(), Effect: v1.TaintEffect(taint.GetEffect())})
+	}
+	tolerated, err := json.Marshal(tolerations)
+	if err != nil {
+		return nil, err
+	}
 	var text bytes.Buffer
-	if err := manifests.Execute(&text, struct{ Address, Image, ProgramDir, NodeLabel string }{
-		address, localnet.Image, localnet.CoreDNSDir, kube.SystemComponentsLabel,
+	if err := manifests.Execute(&text, struct{ Address, Image, ProgramDir, NodeLabel, Tolerations string }{
+		address, localnet.Image, localnet.CoreDNSDir, kube.SystemComponentsLabel, string(tolerated),
 	}); err != nil {
 		return nil, err
 	}

@@ -1,0 +1,61 @@
+package admit
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// StageAll admits objects, which it edits, into a change. Each fault's path starts with `objects[i].`.
+func (k *Kinds) StageAll(change *resource.Change, objects []*coordinatorv1.Object) (*coordinatorv1.ApplyResponse, error) {
+	order := make([]int, len(objects))
+	for i := range order {
+		order[i] = i
+	}
+	// The fields of Object are numbered so that each kind comes after those that it refers to.
+	slices.SortStableFunc(order, func(a, b int) int { return cmp.Compare(fieldOf(objects[a]).Number(), fieldOf(objects[b]).Number()) })
+
+	response := &coordinatorv1.ApplyResponse{Results: make([]*coordinatorv1.ApplyResult, len(objects))}
+	found := make([]fault.List, len(objects))
+	for _, i := range order {
+		object := objects[i].ProtoReflect().Get(fieldOf(objects[i])).Message().Interface().(resource.Object)
+		a, outcome := k.stage(change, object)
+		meta := object.GetMetadata()
+		response.Results[i] = &coordinatorv1.ApplyResult{Outcome: string(outcome), Uid: meta.GetUid(), Generation: meta.GetGeneration(), Warnings: a.Warnings}
+		for _, field := range a.List {
+			found[i].Add(strings.TrimSuffix(fmt.Sprintf("objects[%d].%s", i, field.Path), "."), "%s", field.Problem)
+		}
+	}
+	return response, cmp.Or(change.Err(), slices.Concat(found...).Err())
+}
+
+func fieldOf(object *coordinatorv1.Object) protoreflect.FieldDescriptor {
+	message := object.ProtoReflect()
+	return message.WhichOneof(message.Descriptor().Oneofs().Get(0))
+}
+
+func (k *Kinds) stage(change *resource.Change, object resource.Object) (*admission, resource.Outcome) {
+	switch object := object.(type) {
+	case *coordinatorv1.Project:
+		return k.Projects.Stage(change, object)
+	case *profile:
+		return k.Profiles.Stage(change, object)
+	case *seed:
+		return k.Seeds.Stage(change, object)
+	case *coordinatorv1.Secret:
+		return k.Secrets.Stage(change, object)
+	case *coordinatorv1.SecretBinding:
+		return k.SecretBindings.Stage(change, object)
+	case *coordinatorv1.CredentialsBinding:
+		return k.CredentialsBindings.Stage(change, object)
+	default:
+		return k.Shoots.Stage(change, object.(*shoot))
+	}
+}

@@ -1,0 +1,98 @@
+// Package admit holds the rules of the coordinator's resources: defaults, validation, who uses what, and scheduling.
+package admit
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+type (
+	admission = resource.Admission
+	shoot     = coordinatorv1.Shoot
+	profile   = coordinatorv1.CloudProfile
+	seed      = coordinatorv1.Seed
+)
+
+// Kinds are the coordinator's resources.
+type Kinds struct {
+	// Edits orders all changes but those of a shoot's status.
+	Edits sync.Mutex
+
+	Projects            *resource.Kind[*coordinatorv1.Project]
+	Profiles            *resource.Kind[*profile]
+	Seeds               *resource.Kind[*seed]
+	Secrets             *resource.Kind[*coordinatorv1.Secret]
+	SecretBindings      *resource.Kind[*coordinatorv1.SecretBinding]
+	CredentialsBindings *resource.Kind[*coordinatorv1.CredentialsBinding]
+	Shoots              *resource.Kind[*shoot]
+
+	Placements Placements
+}
+
+// NewKinds returns the kinds in a store. With a nil one they serve only offline changes.
+func NewKinds(s *store.Store) *Kinds {
+	k := &Kinds{
+		Projects:            resource.NewKind[*coordinatorv1.Project](s, resource.Global),
+		Profiles:            resource.NewKind[*profile](s, resource.Global),
+		Seeds:               resource.NewKind[*seed](s, resource.Global),
+		Secrets:             resource.NewKind[*coordinatorv1.Secret](s, resource.SecretInProject),
+		SecretBindings:      resource.NewKind[*coordinatorv1.SecretBinding](s, resource.InProject),
+		CredentialsBindings: resource.NewKind[*coordinatorv1.CredentialsBinding](s, resource.InProject),
+		Shoots:              resource.NewKind[*shoot](s, resource.InProject),
+	}
+	k.Projects.Admit, k.Projects.Users = admitProject, k.projectUsers
+	k.Profiles.Admit, k.Profiles.Users = k.admitProfile, k.profileUsers
+	k.Seeds.Admit, k.Seeds.Users = admitSeed, k.seedUsers
+	k.Secrets.Admit, k.Secrets.Users = k.admitSecret, k.secretUsers
+	k.SecretBindings.Admit, k.SecretBindings.Users = k.admitSecretBinding, k.secretBindingUsers
+	k.CredentialsBindings.Admit, k.CredentialsBindings.Users = k.admitCredentialsBinding, k.credentialsBindingUsers
+	k.Shoots.Admit, k.Shoots.Written = k.admitShoot, k.Placements.Add
+	return k
+}
+
+func name(object resource.Object) string { return object.GetMetadata().GetName() }
+
+func every[T any](T) bool { return true }
+
+func (k *Kinds) projectUsers(ctx context.Context, project *coordinatorv1.Project) ([]string, error) {
+	shoots, shootsErr := k.Shoots.Matching(ctx, name(project), every)
+	older, olderErr := k.SecretBindings.Matching(ctx, name(project), every)
+	newer, newerErr := k.CredentialsBindings.Matching(ctx, name(project), every)
+	secrets, secretsErr := k.Secrets.Matching(ctx, name(project), every)
+	return slices.Concat(shoots, older, newer, secrets), errors.Join(shootsErr, olderErr, newerErr, secretsErr)
+}
+
+func (k *Kinds) profileUsers(ctx context.Context, p *profile) ([]string, error) {
+	return k.Shoots.Matching(ctx, "", func(s *shoot) bool { return s.GetSpec().GetCloudProfile().GetName() == name(p) })
+}
+
+func (k *Kinds) seedUsers(ctx context.Context, host *seed) ([]string, error) {
+	return k.Shoots.Matching(ctx, "", func(s *shoot) bool { return s.GetSpec().GetSeedName() == name(host) })
+}
+
+// secretUsers also names the shoots behind the bindings, as they are what must go first.
+func (k *Kinds) secretUsers(ctx context.Context, secret *coordinatorv1.Secret) ([]string, error) {
+	project, change := resource.Project(secret), resource.NewChange(ctx)
+	older, olderErr := k.SecretBindings.Matching(ctx, project, func(b *coordinatorv1.SecretBinding) bool {
+		return b.GetSecretRef().GetName() == name(secret)
+	})
+	newer, newerErr := k.CredentialsBindings.Matching(ctx, project, func(b *coordinatorv1.CredentialsBinding) bool {
+		return b.GetCredentialsRef().GetName() == name(secret)
+	})
+	shoots, shootsErr := k.Shoots.Matching(ctx, project, func(s *shoot) bool { return name(k.SecretOf(change, s)) == name(secret) })
+	return slices.Concat(older, newer, shoots), errors.Join(olderErr, newerErr, shootsErr, change.Err())
+}
+
+func (k *Kinds) secretBindingUsers(ctx context.Context, b *coordinatorv1.SecretBinding) ([]string, error) {
+	return k.Shoots.Matching(ctx, resource.Project(b), func(s *shoot) bool { return s.GetSpec().GetSecretBindingName() == name(b) })
+}
+
+func (k *Kinds) credentialsBindingUsers(ctx context.Context, b *coordinatorv1.CredentialsBinding) ([]string, error) {
+	return k.Shoots.Matching(ctx, resource.Project(b), func(s *shoot) bool { return s.GetSpec().GetCredentialsBindingName() == name(b) })
+}

@@ -1,0 +1,154 @@
+package admit
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// The annotations that Coppice acts on.
+const (
+	OperationAnnotation = "gardener.cloud/operation"
+	DeletionAnnotation  = "confirmation.gardener.cloud/deletion"
+)
+
+const notWorkerless = "cannot be set for a shoot without workers"
+
+// HasWorkers is false for a workerless shoot.
+func HasWorkers(s *shoot) bool { return len(s.GetSpec().GetProvider().GetWorkers()) > 0 }
+
+func (k *Kinds) admitShoot(a *admission, next, old *shoot) {
+	checkPartName(a, next)
+	k.requireProject(a, next)
+	spec, before := ensure(&next.Spec), old.GetSpec()
+	a.OneOf("spec.purpose", &spec.Purpose, "evaluation", "testing", "development", "production", "infrastructure")
+	a.Require("spec.provider.type", spec.GetProvider().GetType())
+	a.Immutable("spec.provider.type", spec.GetProvider().GetType(), before.GetProvider().GetType())
+	a.Require("spec.region", spec.GetRegion())
+	a.Immutable("spec.region", spec.GetRegion(), before.GetRegion())
+	if old != nil && HasWorkers(next) != HasWorkers(old) {
+		a.Add("spec.provider.workers", "a shoot cannot change between having workers and having none")
+	}
+	p := k.admitProfileReference(a, next, old)
+	admitKubernetes(a, next, old, p)
+	k.admitShootCredentials(a, next, old)
+	if HasWorkers(next) {
+		admitPools(a, next, old, p)
+	} else {
+		checkWorkerless(a, spec)
+	}
+	admitExtensions(a, spec.GetExtensions())
+	admitNetworking(a, next, old, k.admitSeedName(a, next, old, p))
+
+	if old.GetMetadata().GetDeletionTimestamp() != nil && !resource.SameSpec(next, old) {
+		a.Add("spec", "cannot be changed: the shoot is being deleted")
+	}
+	admitAnnotations(a, next)
+}
+
+// admitProfileReference returns nil if the profile is not to be had; what depends on it is then not checked.
+func (k *Kinds) admitProfileReference(a *admission, next, old *shoot) *profile {
+	spec := next.GetSpec()
+	reference := ensure(&spec.CloudProfile)
+	a.OneOf("spec.cloudProfile.kind", &reference.Kind, "CloudProfile")
+	path := "spec.cloudProfile.name"
+	if older := spec.GetCloudProfileName(); older != "" {
+		if path = "spec.cloudProfileName"; cmp.Or(reference.GetName(), older) != older {
+			a.Add(path, "differs from spec.cloudProfile.name")
+		}
+		reference.Name, spec.CloudProfileName = older, ""
+	}
+	a.Immutable(path, reference.GetName(), old.GetSpec().GetCloudProfile().GetName())
+	p := k.Profiles.Lookup(a.Change, "", reference.GetName())
+	if p == nil {
+		if a.Require(path, reference.GetName()) {
+			a.Missing(path, "cloud profile %.80q does not exist", reference.GetName())
+		}
+		return nil
+	}
+	if given := spec.GetProvider().GetType(); given != "" && given != p.GetSpec().GetType() {
+		a.Add("spec.provider.type", "must be %s, the type of cloud profile %q", p.GetSpec().GetType(), name(p))
+	}
+	if spec.GetRegion() != "" {
+		offered(a, "spec.region", "region", spec.GetRegion(), p.GetSpec().GetRegions())
+	}
+	return p
+}
+
+func admitKubernetes(a *admission, next, old *shoot, p *profile) {
+	const path = "spec.kubernetes.version"
+	kubernetes, before := ensure(&next.Spec.Kubernetes), old.GetSpec().GetKubernetes().GetVersion()
+	if p != nil {
+		resolveVersion(a, path, &kubernetes.Version, before, p.GetSpec().GetKubernetes().GetVersions())
+		checkNotLower(a, path, kubernetes.GetVersion(), before)
+	}
+	// An upgrade that has not finished counts from the version that runs.
+	if running := old.GetStatus().GetKubernetesVersion(); !a.Has(path) && old != nil && minorsAhead(kubernetes.GetVersion(), cmp.Or(running, before)) > 1 {
+		a.Add(path, "cannot skip a minor version on the way from %s", cmp.Or(running, before))
+	}
+	if !HasWorkers(next) {
+		return
+	}
+	checkKubelet(a, "spec.kubernetes.kubelet", kubernetes.GetKubelet())
+	checkAutoscaler(a, "spec.kubernetes.clusterAutoscaler", kubernetes.GetClusterAutoscaler())
+	// A kubelet reports every ten seconds.
+	checkDuration(a, "spec.kubernetes.kubeControllerManager.nodeMonitorGracePeriod",
+		&ensure(&kubernetes.KubeControllerManager).NodeMonitorGracePeriod, "40s", 15*time.Second)
+	proxy := ensure(&kubernetes.KubeProxy)
+	orDefault(&proxy.Enabled, true)
+	a.OneOf("spec.kubernetes.kubeProxy.mode", &proxy.Mode, "NFTables", "IPTables")
+}
+
+func checkWorkerless(a *admission, spec *coordinatorv1.ShootSpec) {
+	kubernetes, networking := spec.GetKubernetes(), spec.GetNetworking()
+	for _, field := range []struct {
+		path string
+		size int
+	}{
+		{"spec.kubernetes.kubelet", proto.Size(kubernetes.GetKubelet())},
+		{"spec.kubernetes.kubeProxy", proto.Size(kubernetes.GetKubeProxy())},
+		{"spec.kubernetes.clusterAutoscaler", proto.Size(kubernetes.GetClusterAutoscaler())},
+		{"spec.kubernetes.kubeControllerManager", proto.Size(kubernetes.GetKubeControllerManager())},
+		{"spec.networking.type", len(networking.GetType())},
+		{"spec.networking.nodes", len(networking.GetNodes())},
+		{"spec.networking.pods", len(networking.GetPods())},
+		{"spec.networking.providerConfig", proto.Size(networking.GetProviderConfig())},
+		{"spec.provider.infrastructureConfig", proto.Size(spec.GetProvider().GetInfrastructureConfig())},
+	} {
+		if field.size > 0 {
+			a.Add(field.path, notWorkerless)
+		}
+	}
+}
+
+func admitExtensions(a *admission, extensions []*coordinatorv1.Extension) {
+	seen := map[string]bool{}
+	for i, extension := range extensions {
+		path, id := item("spec.extensions", i)+".type", strings.ToLower(extension.GetType())
+		a.Check(path, id, validation.IsDNS1123Subdomain)
+		a.Unique(path, id, seen)
+	}
+}
+
+// admitAnnotations consumes a request for an operation, by making it a new generation.
+func admitAnnotations(a *admission, next *shoot) {
+	meta := next.GetMetadata()
+	if operation, asked := meta.GetAnnotations()[OperationAnnotation]; asked {
+		a.OneOf("metadata.annotations["+OperationAnnotation+"]", &operation, "reconcile", "retry")
+		delete(meta.GetAnnotations(), OperationAnnotation)
+		meta.Generation++
+	}
+	for _, key := range slices.Sorted(maps.Keys(meta.GetAnnotations())) {
+		if strings.Contains(key, "gardener.cloud/") && key != DeletionAnnotation {
+			a.Warn("annotation %s is kept, but Coppice does not act on it", key)
+		}
+	}
+}

@@ -1,0 +1,101 @@
+package admit
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/Masterminds/semver/v3"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+)
+
+type offer = coordinatorv1.OfferedVersion
+
+// maxSkew is how many minor versions a kubelet may be behind its API server.
+const maxSkew = 3
+
+// parseVersion returns 0.0.0 for what is not a version; that has been reported where it was written.
+func parseVersion(text string) *semver.Version {
+	if version, err := semver.NewVersion(text); err == nil {
+		return version
+	}
+	return semver.New(0, 0, 0, "", "")
+}
+
+func isKubernetesVersion(text string) bool {
+	version, err := semver.StrictNewVersion(text)
+	return err == nil && version.Prerelease() == "" && version.Metadata() == ""
+}
+
+func expired(o *offer) bool {
+	return o.GetExpirationDate() != nil && o.GetExpirationDate().AsTime().Before(time.Now())
+}
+
+func findVersion(offers []*offer, version string) *offer {
+	if i := slices.IndexFunc(offers, func(o *offer) bool { return o.GetVersion() == version }); i >= 0 {
+		return offers[i]
+	}
+	return nil
+}
+
+// covers reports whether a version that may be partial, or empty, stands for a whole one.
+func covers(partial, whole string) bool {
+	return whole != "" && (partial == "" || strings.HasPrefix(whole+".", partial+"."))
+}
+
+// resolveVersion completes *version. One in use stays, so that applying a file again upgrades nothing.
+// Otherwise it is the highest that is neither expired nor a preview, and not deprecated if that is possible.
+func resolveVersion(a *admission, path string, version *string, inUse string, offers []*offer) {
+	exact := findVersion(offers, *version)
+	if *version == inUse && inUse != "" || exact == nil && covers(*version, inUse) {
+		*version = inUse
+		return
+	}
+	if exact != nil {
+		if expired(exact) {
+			a.Add(path, "version %s has expired", *version)
+		}
+		return
+	}
+	var usable []*offer
+	var choices []string
+	for _, o := range offers {
+		if expired(o) {
+			continue
+		}
+		choices = append(choices, o.GetVersion())
+		if covers(*version, o.GetVersion()) && o.GetClassification() != "preview" {
+			usable = append(usable, o)
+		}
+	}
+	if len(usable) == 0 {
+		a.Add(path, "the cloud profile has no usable version %.80q; it has: %.400s", *version, cmp.Or(strings.Join(choices, ", "), "none"))
+		return
+	}
+	current := func(o *offer) int {
+		if o.GetClassification() == "deprecated" {
+			return 0
+		}
+		return 1
+	}
+	*version = slices.MaxFunc(usable, func(x, y *offer) int {
+		return cmp.Or(current(x)-current(y), parseVersion(x.GetVersion()).Compare(parseVersion(y.GetVersion())))
+	}).GetVersion()
+}
+
+func checkNotLower(a *admission, path, next, old string) {
+	if old != "" && !a.Has(path) && parseVersion(next).LessThan(parseVersion(old)) {
+		a.Add(path, "cannot go down from %s to %s", old, next)
+	}
+}
+
+// minorsAhead is how many minor versions a is beyond b.
+func minorsAhead(a, b string) int {
+	minor := func(text string) int {
+		version := parseVersion(text)
+		return int(version.Major())*1000 + int(version.Minor()) //nolint:gosec // versions are small
+	}
+	return minor(a) - minor(b)
+}

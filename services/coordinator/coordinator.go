@@ -1,0 +1,99 @@
+// Package coordinator serves users' API, and sequences each shoot's reconciliation across the other services.
+package coordinator
+
+import (
+	"context"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
+	v1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	infrastructurev1 "github.com/coppice-dev/coppice/gen/coppice/infrastructure/v1"
+	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/coordinator/admit"
+	"github.com/coppice-dev/coppice/services/coordinator/reconcile"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+// Config holds the service's dependencies.
+type Config struct {
+	Store                                          *store.Store
+	Registry, Infrastructure, ControlPlane, Worker grpc.ClientConnInterface
+	// Presets are sets of objects, by name. Each is applied once in a store's life, so that edits and deletions last.
+	Presets map[string][]*v1.Object
+	Log     *zap.Logger
+}
+
+// Service is the coordinator.
+type Service struct {
+	kinds   *admit.Kinds
+	clients reconcile.Clients
+	loop    *reconcile.Loop
+}
+
+// Start reconciles shoots until ctx ends.
+func Start(ctx context.Context, config Config) (s *Service, err error) {
+	s = &Service{kinds: admit.NewKinds(config.Store), clients: reconcile.Clients{
+		Registry:       registryv1.NewRegistryServiceClient(config.Registry),
+		Installations:  registryv1.NewControllerInstallationServiceClient(config.Registry),
+		Infrastructure: infrastructurev1.NewInfrastructureServiceClient(config.Infrastructure),
+		ControlPlane:   controlplanev1.NewControlPlaneServiceClient(config.ControlPlane),
+		Worker:         workerv1.NewWorkerServiceClient(config.Worker),
+	}}
+	applied := store.Plain[*timestamppb.Timestamp](config.Store, "preset")
+	for name, objects := range config.Presets {
+		if _, err := applied.Update(ctx, name, func(at *timestamppb.Timestamp) (*timestamppb.Timestamp, error) {
+			if at != nil {
+				return at, nil
+			}
+			_, err := s.Apply(ctx, &v1.ApplyRequest{Objects: objects})
+			return timestamppb.Now(), err
+		}); err != nil {
+			return nil, err
+		}
+	}
+	s.loop, err = reconcile.Start(ctx, s.kinds, s.clients, config.Log)
+	return s, err
+}
+
+// Register adds the coordinator's APIs to a server.
+func (s *Service) Register(server grpc.ServiceRegistrar) {
+	k, edits := s.kinds, &s.kinds.Edits
+	v1.RegisterManifestServiceServer(server, s)
+	v1.RegisterProjectServiceServer(server, resource.NewServer[*v1.Project, v1.ProjectList, v1.ProjectEvent](k.Projects, edits))
+	v1.RegisterCloudProfileServiceServer(server, resource.NewServer[*v1.CloudProfile, v1.CloudProfileList, v1.CloudProfileEvent](k.Profiles, edits))
+	v1.RegisterSeedServiceServer(server, resource.NewServer[*v1.Seed, v1.SeedList, v1.SeedEvent](k.Seeds, edits))
+	v1.RegisterSecretServiceServer(server, resource.NewServer[*v1.Secret, v1.SecretList, v1.SecretEvent](k.Secrets, edits))
+	v1.RegisterSecretBindingServiceServer(server, resource.NewServer[*v1.SecretBinding, v1.SecretBindingList, v1.SecretBindingEvent](k.SecretBindings, edits))
+	v1.RegisterCredentialsBindingServiceServer(server,
+		resource.NewServer[*v1.CredentialsBinding, v1.CredentialsBindingList, v1.CredentialsBindingEvent](k.CredentialsBindings, edits))
+	v1.RegisterShootServiceServer(server, shoots{resource.NewServer[*v1.Shoot, v1.ShootList, v1.ShootEvent](k.Shoots, edits), s.clients})
+}
+
+// Wait returns when the work has stopped, after the context of Start.
+func (s *Service) Wait() { s.loop.Wait() }
+
+// Apply creates or updates objects, and stores none if one has a fault.
+func (s *Service) Apply(ctx context.Context, request *v1.ApplyRequest) (*v1.ApplyResponse, error) {
+	s.kinds.Edits.Lock()
+	defer s.kinds.Edits.Unlock()
+	change := resource.NewChange(ctx)
+	response, err := s.kinds.StageAll(change, request.GetObjects())
+	if err != nil || request.GetValidateOnly() {
+		return response, err
+	}
+	return response, change.Commit()
+}
+
+// Check returns the faults of objects that show without a server, with the paths that Apply would give them.
+func Check(ctx context.Context, objects []*v1.Object) fault.List {
+	if _, err := admit.NewKinds(nil).StageAll(resource.NewOfflineChange(ctx), objects); err != nil {
+		return fault.From(err).Fields
+	}
+	return nil
+}

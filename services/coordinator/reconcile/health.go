@@ -1,0 +1,146 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	"github.com/coppice-dev/coppice/services/coordinator/admit"
+	"github.com/coppice-dev/coppice/services/platform/keeper"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// silenceThreshold is how long a service may be away before what it last said stops counting.
+const silenceThreshold = time.Minute
+
+// part names the service that reports a condition.
+type part string
+
+const (
+	infrastructurePart part = "infrastructure"
+	controlPlanePart   part = "control plane"
+	workerPart         part = "worker"
+)
+
+// A failing condition is Progressing for its threshold, and then False.
+var conditionRules = []struct {
+	name         string
+	from         part
+	threshold    time.Duration
+	needsWorkers bool
+}{
+	{resource.APIServerAvailable, controlPlanePart, time.Minute, false},
+	{resource.ControlPlaneHealthy, controlPlanePart, time.Minute, false},
+	{resource.InfrastructureReady, infrastructurePart, time.Minute, true},
+	{resource.EveryNodeReady, workerPart, 5 * time.Minute, true},
+	{resource.SystemComponentsHealthy, controlPlanePart, time.Minute, true},
+}
+
+// health holds what the services last said of every shoot.
+type health struct {
+	mu    sync.Mutex // guards feeds
+	feeds map[part]*feed
+}
+
+type feed struct {
+	// conditions are by the shoot's UID.
+	conditions     map[string][]*corev1.Condition
+	synced, silent bool
+}
+
+func (h *health) edit(of part, edit func(*feed)) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.feeds == nil {
+		h.feeds = map[part]*feed{infrastructurePart: {}, controlPlanePart: {}, workerPart: {}}
+	}
+	edit(h.feeds[of])
+}
+
+func (h *health) reset(of part) {
+	h.edit(of, func(f *feed) { f.conditions, f.synced = map[string][]*corev1.Condition{}, false })
+}
+
+func (h *health) setSynced(of part) { h.edit(of, func(f *feed) { f.synced = true }) }
+
+func (h *health) setSilent(of part, silent bool) (changed bool) {
+	h.edit(of, func(f *feed) { changed, f.silent = f.silent != silent, silent })
+	return changed
+}
+
+func (h *health) observe(of part, record keeper.Record, gone bool) (changed bool) {
+	status, uid := record.GetStatus(), record.GetShoot().GetUid()
+	if gone {
+		h.edit(of, func(f *feed) { delete(f.conditions, uid) })
+		return true
+	}
+	conditions := status.GetConditions()
+	if of == infrastructurePart {
+		if status.GetState() == resource.Processing {
+			return false // it is being checked, and is what it was until that ends
+		}
+		conditions = []*corev1.Condition{{
+			Type: resource.InfrastructureReady, Status: resource.Truth(status.GetState() == resource.Succeeded), Message: status.GetDescription(),
+		}}
+	}
+	h.edit(of, func(f *feed) {
+		changed = f.synced && !slices.EqualFunc(f.conditions[uid], conditions, func(a, b *corev1.Condition) bool { return proto.Equal(a, b) })
+		f.conditions[uid] = conditions
+	})
+	return changed
+}
+
+// reported returns what a service says of a condition, or nil while that cannot be known yet.
+func (h *health) reported(of part, uid, name string) (condition *corev1.Condition) {
+	h.edit(of, func(f *feed) {
+		switch condition = resource.Condition(f.conditions[uid], name); {
+		case f.silent:
+			condition = &corev1.Condition{Status: resource.Unknown, Message: "the " + string(of) + " service does not answer"}
+		case !f.synced:
+			condition = nil
+		case condition == nil:
+			condition = &corev1.Condition{Status: resource.Unknown, Message: "not checked yet"}
+		}
+	})
+	return condition
+}
+
+// deriveConditions brings a shoot's conditions up to date, and has it looked at again when a threshold passes.
+func (l *Loop) deriveConditions(s *shoot) {
+	status := s.GetStatus()
+	if status.GetTechnicalId() == "" || s.GetMetadata().GetDeletionTimestamp() != nil {
+		return
+	}
+	for _, rule := range conditionRules {
+		if rule.needsWorkers && !admit.HasWorkers(s) {
+			continue
+		}
+		old, reported := resource.Condition(status.GetConditions(), rule.name), l.health.reported(rule.from, s.GetMetadata().GetUid(), rule.name)
+		if reported == nil && old != nil {
+			continue
+		}
+		state := cmp.Or(reported.GetStatus(), resource.Unknown)
+		if state == resource.False && old.GetStatus() != resource.False {
+			left := rule.threshold
+			if old.GetStatus() == resource.Progressing {
+				left -= time.Since(old.GetLastTransitionTime().AsTime())
+			}
+			if left > 0 {
+				state = resource.Progressing
+				l.queue.AddAfter(resource.Key(s), left)
+			}
+		}
+		resource.SetCondition(&status.Conditions, rule.name, state, reported.GetMessage())
+	}
+}
+
+// stale reports whether a shoot's stored conditions are out of date.
+func (l *Loop) stale(s *shoot) bool {
+	derived := &shoot{Metadata: s.GetMetadata(), Spec: s.GetSpec(), Status: proto.CloneOf(s.GetStatus())}
+	l.deriveConditions(derived)
+	return !proto.Equal(derived.GetStatus(), s.GetStatus())
+}

@@ -1,0 +1,199 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/flow"
+	"github.com/coppice-dev/coppice/services/platform/kube"
+	"github.com/coppice-dev/coppice/services/platform/notify"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+)
+
+const (
+	// progressDelay gathers changes into one write.
+	progressDelay = 100 * time.Millisecond
+	// retryLimit is how long errors are retried before a shoot is Failed.
+	retryLimit = 12 * time.Hour
+)
+
+// operation is one run of a flow.
+type operation struct {
+	inputs
+	loop      *Loop
+	kind      string
+	interrupt context.CancelFunc
+	// changed is rung when the shoot's status needs writing.
+	changed notify.Bell
+	states  atomic.Pointer[[]flow.State]
+	// access and outputs pass from step to step.
+	access atomic.Pointer[controlplanev1.Access]
+	outputs map[string]string
+}
+
+func (o *operation) isFor(s *shoot, secret *coordinatorv1.Secret) bool {
+	now, then := s.GetMetadata(), o.shoot.GetMetadata()
+	return now.GetUid() == then.GetUid() && now.GetGeneration() == then.GetGeneration() &&
+		secret.GetMetadata().GetEtag() == o.secret.GetMetadata().GetEtag()
+}
+
+// startOperation records the intent, so that a shoot with no technical ID is known to have nothing.
+func (l *Loop) startOperation(ctx context.Context, in inputs) error {
+	s, key := in.shoot, resource.Key(in.shoot)
+	o := &operation{inputs: in, loop: l, kind: operationType(s), changed: notify.NewBell()}
+	steps := o.steps()
+	var pending []flow.State
+	for _, step := range steps {
+		pending = append(pending, flow.State{Name: step.Name, State: resource.Pending})
+	}
+	o.states.Store(&pending)
+	if err := l.updateStatus(ctx, s, func(current *shoot) {
+		observe(current, s, in.secret)
+		status := current.GetStatus()
+		status.TechnicalId, status.MissingExtensions = resource.TechnicalID(resource.Project(s), s.GetMetadata().GetName()), nil
+		status.KubernetesVersion = cmp.Or(status.GetKubernetesVersion(), s.GetSpec().GetKubernetes().GetVersion())
+		o.describe(current, pending)
+	}); err != nil {
+		return err
+	}
+	if isNew(s, in.secret) {
+		l.retries.Forget(key)
+	}
+	flowCtx, interrupt := context.WithCancel(rpc.WithRequestID(ctx))
+	o.interrupt = interrupt
+	l.track(key, func(t *tracked) { t.operation = o })
+	l.running.Go(func() {
+		defer interrupt()
+		o.run(ctx, flowCtx, steps)
+		l.track(key, func(t *tracked) { t.operation = nil })
+		l.queue.Add(key)
+	})
+	return nil
+}
+
+func (o *operation) run(ctx, flowCtx context.Context, steps []flow.Step) {
+	ended := make(chan []flow.State, 1)
+	go func() {
+		ended <- flow.Run(flowCtx, steps, func(states []flow.State) {
+			o.states.Store(&states)
+			o.changed.Ring()
+		})
+	}()
+	var write <-chan time.Time
+	for {
+		select {
+		case <-o.changed:
+			if write == nil {
+				write = time.After(progressDelay)
+			}
+		case <-write:
+			write = nil
+			// The next write, or the last, makes up for one that fails.
+			_ = o.loop.updateStatus(ctx, o.shoot, func(current *shoot) { o.describe(current, *o.states.Load()) })
+		case states := <-ended:
+			err := retry.Until(ctx, retry.Backoff{First: 100 * time.Millisecond, Max: 5 * time.Second}, func() error { return o.finish(ctx, states) })
+			o.loop.log.Info("flow ended", zap.String("shoot", resource.Key(o.shoot)), zap.String("operation", o.kind),
+				zap.String("request_id", rpc.RequestID(flowCtx)), zap.Bool("succeeded", succeeded(states)), zap.Error(err))
+			return
+		}
+	}
+}
+
+func succeeded(states []flow.State) bool {
+	return !slices.ContainsFunc(states, func(s flow.State) bool { return s.State != resource.Succeeded })
+}
+
+func timestamp(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+// describe writes a running flow into a shoot's status.
+func (o *operation) describe(current *shoot, states []flow.State) {
+	status := current.GetStatus()
+	status.Steps = nil
+	var done int32
+	var active []string
+	for _, state := range states {
+		status.Steps = append(status.Steps, &coordinatorv1.Step{
+			Name: state.Name, State: state.State, Description: state.Description, StartTime: timestamp(state.Start), EndTime: timestamp(state.End),
+		})
+		switch state.State {
+		case resource.Processing:
+			active = append(active, strings.TrimSuffix(state.Name+": "+state.Description, ": "))
+		case resource.Succeeded:
+			if done++; state.Name == controlPlaneStep && o.kind != remove {
+				status.KubernetesVersion = o.shoot.GetSpec().GetKubernetes().GetVersion()
+			}
+		}
+	}
+	if access := o.access.Load(); access != nil {
+		status.Endpoint = kube.URL(access.GetEndpoint().GetHost(), access.GetEndpoint().GetApiPort())
+	}
+	setOperation(status, o.kind, resource.Processing, 100*done/int32(len(states)), strings.Join(active, "; ")) //nolint:gosec // a handful of steps
+	o.loop.deriveConditions(current)
+}
+
+func (o *operation) finish(ctx context.Context, states []flow.State) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	key := resource.Key(o.shoot)
+	if succeeded(states) && o.kind == remove {
+		return o.loop.erase(ctx, o.shoot)
+	}
+	failed := slices.IndexFunc(states, func(s flow.State) bool { return s.Err != nil })
+	if failed >= 0 {
+		pause := o.loop.retries.When(key)
+		o.loop.track(key, func(t *tracked) { t.retryAt = time.Now().Add(pause) })
+	}
+	return o.loop.updateStatus(ctx, o.shoot, func(current *shoot) {
+		o.describe(current, states)
+		status := current.GetStatus()
+		switch progress := status.GetLastOperation().GetProgress(); {
+		case succeeded(states):
+			status.LastErrors, status.RetryCycleStartTime = nil, nil
+			setOperation(status, o.kind, resource.Succeeded, progress, "")
+		case failed < 0:
+			setOperation(status, o.kind, resource.Aborted, progress, "a newer change has arrived")
+		default:
+			setOperation(status, o.kind, recordErrors(status, states), progress, states[failed].Name+": "+states[failed].Description)
+		}
+	})
+}
+
+// recordErrors returns Error if the flow will be tried again, and otherwise Failed.
+func recordErrors(status *coordinatorv1.ShootStatus, states []flow.State) string {
+	status.LastErrors, status.RetryCycleStartTime = nil, cmp.Or(status.GetRetryCycleStartTime(), timestamppb.Now())
+	hopeless := time.Since(status.GetRetryCycleStartTime().AsTime()) > retryLimit
+	for _, state := range states {
+		if state.Err == nil {
+			continue
+		}
+		failure := fault.From(state.Err)
+		if failure.Code == codes.InvalidArgument {
+			failure.Reason = cmp.Or(failure.Reason, fault.ConfigurationProblem)
+		}
+		status.LastErrors = append(status.LastErrors, &coordinatorv1.LastError{TaskId: state.Name, Description: failure.Message, Codes: failure.Reason.Codes()})
+		hopeless = hopeless || failure.Reason.Fatal() || failure.Reason == fault.RateLimited
+	}
+	if hopeless {
+		return resource.Failed
+	}
+	return resource.Error
+}

@@ -1,0 +1,170 @@
+package reconcile
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/labels"
+
+	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	infrastructurev1 "github.com/coppice-dev/coppice/gen/coppice/infrastructure/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/coordinator/admit"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/kube"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// inputs are all that the other services' requests are made from.
+type inputs struct {
+	shoot   *shoot
+	seed    *coordinatorv1.Seed
+	profile *coordinatorv1.CloudProfile
+	secret  *coordinatorv1.Secret
+}
+
+// Ref is how the other services know a shoot.
+func Ref(s *shoot) *corev1.ShootRef {
+	meta := s.GetMetadata()
+	return &corev1.ShootRef{Uid: meta.GetUid(), Project: resource.Project(s), Name: meta.GetName(), Generation: meta.GetGeneration(), Seed: s.GetSpec().GetSeedName()}
+}
+
+// required lists the back-ends that the flow calls. Deleting calls only those that hold something,
+// so that a misspelt extension cannot keep a shoot alive.
+func (in inputs) required() []*corev1.ExtensionRef {
+	provider := in.shoot.GetSpec().GetProvider()
+	required := []*corev1.ExtensionRef{{Kind: backend.ControlPlaneHost, Type: in.seed.GetSpec().GetHost()}}
+	if admit.HasWorkers(in.shoot) {
+		required = append(required,
+			&corev1.ExtensionRef{Kind: backend.Infrastructure, Type: provider.GetType()}, &corev1.ExtensionRef{Kind: backend.Worker, Type: provider.GetType()})
+	}
+	if deleting(in.shoot) {
+		return required
+	}
+	for _, pool := range provider.GetWorkers() {
+		required = append(required, &corev1.ExtensionRef{Kind: backend.OperatingSystemConfig, Type: pool.GetMachine().GetImage().GetName()})
+	}
+	for _, addon := range in.addons() {
+		required = append(required, addon.GetExtension())
+	}
+	return required
+}
+
+func (in inputs) addons() (addons []*controlplanev1.Addon) {
+	spec := in.shoot.GetSpec()
+	if admit.HasWorkers(in.shoot) {
+		addons = []*controlplanev1.Addon{
+			{Extension: &corev1.ExtensionRef{Kind: backend.Network, Type: spec.GetNetworking().GetType()}, ProviderConfig: spec.GetNetworking().GetProviderConfig()},
+			{Extension: &corev1.ExtensionRef{Kind: backend.ControlPlane, Type: spec.GetProvider().GetType()}},
+		}
+	}
+	for _, extension := range spec.GetExtensions() {
+		if !extension.GetDisabled() {
+			addons = append(addons, &controlplanev1.Addon{
+				Extension: &corev1.ExtensionRef{Kind: backend.Extension, Type: extension.GetType()}, ProviderConfig: extension.GetProviderConfig(),
+			})
+		}
+	}
+	return addons
+}
+
+func (in inputs) credentials() *corev1.Credentials {
+	if in.secret == nil {
+		return nil
+	}
+	return &corev1.Credentials{Data: in.secret.GetData()}
+}
+
+func (in inputs) networks() *corev1.Networks {
+	networking := in.shoot.GetSpec().GetNetworking()
+	return &corev1.Networks{Nodes: networking.GetNodes(), Pods: networking.GetPods(), Services: networking.GetServices()}
+}
+
+// duration is nil for an empty text. Admission has checked the others.
+func duration(text string) *durationpb.Duration {
+	if parsed, err := time.ParseDuration(text); err == nil {
+		return durationpb.New(parsed)
+	}
+	return nil
+}
+
+func (in inputs) controlPlaneRequest() *controlplanev1.ReconcileRequest {
+	kubernetes := in.shoot.GetSpec().GetKubernetes()
+	spec := &controlplanev1.ControlPlaneSpec{
+		Host: in.seed.GetSpec().GetHost(), KubernetesVersion: kubernetes.GetVersion(), Networks: in.networks(), Addons: in.addons(),
+		NodeCidrMaskSize:       kubernetes.GetKubeControllerManager().GetNodeCidrMaskSize(),
+		NodeMonitorGracePeriod: duration(kubernetes.GetKubeControllerManager().GetNodeMonitorGracePeriod()),
+	}
+	for _, pool := range in.shoot.GetSpec().GetProvider().GetWorkers() {
+		for _, taint := range pool.GetTaints() {
+			if pool.GetSystemComponents().GetAllow() && !slices.ContainsFunc(spec.GetSystemTaints(), func(t *corev1.Taint) bool { return proto.Equal(t, taint) }) {
+				spec.SystemTaints = append(spec.SystemTaints, taint)
+			}
+		}
+	}
+	return &controlplanev1.ReconcileRequest{Shoot: Ref(in.shoot), Spec: spec}
+}
+
+func (in inputs) infrastructureRequest(access *controlplanev1.Access) *infrastructurev1.ReconcileRequest {
+	spec := in.shoot.GetSpec()
+	return &infrastructurev1.ReconcileRequest{Shoot: Ref(in.shoot), Credentials: in.credentials(), Spec: &infrastructurev1.InfrastructureSpec{
+		Type: spec.GetProvider().GetType(), Region: spec.GetRegion(), Networks: in.networks(),
+		Endpoint: access.GetEndpoint(), ProviderConfig: spec.GetProvider().GetInfrastructureConfig(),
+	}}
+}
+
+func (in inputs) workerRequest(access *controlplanev1.Access, outputs map[string]string) *workerv1.ReconcileRequest {
+	spec := in.shoot.GetSpec()
+	worker := &workerv1.WorkerSpec{
+		Type: spec.GetProvider().GetType(), Region: spec.GetRegion(), InfrastructureOutputs: outputs,
+		Cluster: &workerv1.Cluster{
+			Endpoint: access.GetEndpoint(), CaCertificate: access.GetCaCertificate(), Networks: in.networks(), NodeFiles: access.GetNodeFiles(),
+		},
+	}
+	if proxy := spec.GetKubernetes().GetKubeProxy(); proxy.GetEnabled() {
+		worker.Cluster.ProxyMode = strings.ToLower(proxy.GetMode())
+	}
+	for _, pool := range spec.GetProvider().GetWorkers() {
+		worker.Pools = append(worker.Pools, in.pool(pool))
+	}
+	return &workerv1.ReconcileRequest{Shoot: Ref(in.shoot), Spec: worker, Credentials: in.credentials(), Kubeconfig: access.GetWorkerKubeconfig()}
+}
+
+func (in inputs) pool(pool *coordinatorv1.WorkerPool) *workerv1.Pool {
+	machine, timeouts := pool.GetMachine(), pool.GetMachineControllerManager()
+	size := admit.Named(in.profile.GetSpec().GetMachineTypes(), machine.GetType())
+	minReady := *cmp.Or(timeouts.MinReadySeconds, in.profile.GetSpec().MinReadySeconds)
+	return &workerv1.Pool{
+		Name: pool.GetName(), Minimum: pool.GetMinimum(), Maximum: pool.GetMaximum(), Zones: pool.GetZones(),
+		MaxSurge: admit.Budget(pool.GetMaxSurge()), MaxUnavailable: admit.Budget(pool.GetMaxUnavailable()), RolloutPaused: pool.GetRolloutPaused(),
+		Labels:      labels.Merge(pool.GetLabels(), labels.Set{kube.SystemComponentsLabel: strconv.FormatBool(pool.GetSystemComponents().GetAllow())}),
+		Annotations: pool.GetAnnotations(), Taints: pool.GetTaints(),
+		DrainTimeout: duration(timeouts.GetMachineDrainTimeout()), HealthTimeout: duration(timeouts.GetMachineHealthTimeout()),
+		CreationTimeout: duration(timeouts.GetMachineCreationTimeout()), MinReady: durationpb.New(time.Duration(minReady) * time.Second),
+		ScaleDown: scaleDown(pool.GetClusterAutoscaler(), in.shoot.GetSpec().GetKubernetes().GetClusterAutoscaler()),
+		Class: &workerv1.Class{
+			MachineType: machine.GetType(), Size: &corev1.Resources{Cpu: size.GetCpu(), Memory: size.GetMemory()}, Architecture: machine.GetArchitecture(),
+			ImageName: machine.GetImage().GetName(), ImageVersion: machine.GetImage().GetVersion(), Cri: pool.GetCri().GetName(),
+			KubernetesVersion: admit.PoolVersion(in.shoot, pool), Kubelet: admit.PoolKubelet(in.shoot, pool),
+			Volume: pool.GetVolume(), ProviderConfig: pool.GetProviderConfig(),
+		},
+	}
+}
+
+// scaleDown takes each setting from the pool, else from the shoot, else from Gardener's defaults.
+func scaleDown(ofPool, ofShoot *coordinatorv1.ClusterAutoscaler) *workerv1.ScaleDown {
+	settings := &coordinatorv1.ClusterAutoscaler{ScaleDownUtilizationThreshold: new(0.5), ScaleDownUnneededTime: "30m", ScaleDownDelayAfterAdd: "1h"}
+	proto.Merge(settings, ofShoot)
+	proto.Merge(settings, ofPool)
+	return &workerv1.ScaleDown{
+		UtilizationThreshold: settings.GetScaleDownUtilizationThreshold(),
+		UnneededTime:         duration(settings.GetScaleDownUnneededTime()), DelayAfterAdd: duration(settings.GetScaleDownDelayAfterAdd()),
+	}
+}

@@ -1,0 +1,214 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// The types of operation.
+const (
+	create    = "Create"
+	reconcile = "Reconcile"
+	remove    = "Delete"
+)
+
+// rateLimitPause is how long a shoot stays Failed after a cloud has throttled it.
+const rateLimitPause = 10 * time.Minute
+
+// sync looks at one shoot, and starts or interrupts its flow. It never waits for one.
+func (l *Loop) sync(ctx context.Context, key string) error {
+	s, err := l.kinds.Shoots.Get(ctx, key)
+	if err != nil {
+		return err
+	}
+	var state tracked
+	l.track(key, func(t *tracked) { state = *t })
+	if s == nil && state.operation == nil {
+		l.forget(key)
+		return nil
+	}
+	change := resource.NewChange(ctx)
+	secret := l.kinds.SecretOf(change, s)
+	if err := change.Err(); err != nil {
+		return err
+	}
+	if running := state.operation; running != nil {
+		// The operation queues the shoot again when it has ended.
+		if !running.isFor(s, secret) {
+			running.interrupt()
+		}
+		running.changed.Ring()
+		return nil
+	}
+	if l.stale(s) {
+		if err := l.updateStatus(ctx, s, l.deriveConditions); err != nil {
+			return err
+		}
+	}
+	at, due := nextOperation(s, secret, state.retryAt)
+	if wait := time.Until(at); due && wait > 0 {
+		l.queue.AddAfter(key, wait)
+	} else if due {
+		return l.begin(ctx, change, s, secret)
+	}
+	return nil
+}
+
+// nextOperation says whether a shoot needs a flow, and from when.
+func nextOperation(s *shoot, secret *coordinatorv1.Secret, retryAt time.Time) (time.Time, bool) {
+	status, last := s.GetStatus(), s.GetStatus().GetLastOperation()
+	switch {
+	case isNew(s, secret):
+		return time.Time{}, true
+	case last.GetState() == resource.Error:
+		return retryAt, true
+	case last.GetState() == resource.Failed:
+		return last.GetLastUpdateTime().AsTime().Add(rateLimitPause), slices.ContainsFunc(status.GetLastErrors(), func(e *coordinatorv1.LastError) bool {
+			return slices.Contains(e.GetCodes(), string(fault.RateLimited))
+		})
+	default:
+		return time.Time{}, last.GetState() != resource.Succeeded
+	}
+}
+
+// isNew reports whether the spec or the Secret has changed since the last operation began.
+func isNew(s *shoot, secret *coordinatorv1.Secret) bool {
+	return s.GetStatus().GetObservedGeneration() != s.GetMetadata().GetGeneration() || s.GetStatus().GetObservedSecretEtag() != secret.GetMetadata().GetEtag()
+}
+
+func deleting(s *shoot) bool { return s.GetMetadata().GetDeletionTimestamp() != nil }
+
+// begin starts a flow once the shoot has a seed that serves all it needs.
+func (l *Loop) begin(ctx context.Context, change *resource.Change, s *shoot, secret *coordinatorv1.Secret) error {
+	key := resource.Key(s)
+	if deleting(s) && s.GetStatus().GetTechnicalId() == "" {
+		return l.erase(ctx, s)
+	}
+	l.setWaiting(key, true)
+	if s.GetSpec().GetSeedName() == "" {
+		why, err := l.schedule(ctx, s)
+		if err != nil || why == "" {
+			return err
+		}
+		return l.hold(ctx, s, secret, why, nil)
+	}
+	in := inputs{
+		shoot: s, secret: secret,
+		seed:    l.kinds.Seeds.Lookup(change, "", s.GetSpec().GetSeedName()),
+		profile: l.kinds.Profiles.Lookup(change, "", s.GetSpec().GetCloudProfile().GetName()),
+	}
+	if err := change.Err(); err != nil {
+		return err
+	}
+	patience, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	resolved, err := l.clients.Registry.Resolve(patience, &registryv1.ResolveRequest{Seed: s.GetSpec().GetSeedName(), Required: in.required()})
+	if err != nil {
+		return cmp.Or(l.hold(ctx, s, secret, "waiting for the registry", nil), err)
+	}
+	if missing := resolved.GetMissing(); len(missing) > 0 {
+		var names []string
+		for _, extension := range missing {
+			names = append(names, backend.Name(extension))
+		}
+		return l.hold(ctx, s, secret, "waiting for "+strings.Join(names, ", ")+" on seed "+s.GetSpec().GetSeedName(), missing)
+	}
+	l.setWaiting(key, false)
+	return l.startOperation(ctx, in)
+}
+
+// schedule admits a shoot again, which gives it a seed if one now fits. Otherwise it says why not.
+func (l *Loop) schedule(ctx context.Context, s *shoot) (why string, err error) {
+	l.kinds.Edits.Lock()
+	defer l.kinds.Edits.Unlock()
+	change := resource.NewChange(ctx)
+	next := proto.CloneOf(l.kinds.Shoots.Lookup(change, resource.Project(s), s.GetMetadata().GetName()))
+	if next.GetMetadata().GetEtag() != s.GetMetadata().GetEtag() {
+		return "", change.Err()
+	}
+	admission, _ := l.kinds.Shoots.Stage(change, next)
+	switch faults := admission.List.Err(); {
+	case change.Err() != nil:
+		return "", change.Err()
+	case faults != nil:
+		return "cannot be scheduled: " + faults.Error(), nil
+	case next.GetSpec().GetSeedName() == "":
+		return l.kinds.WhyUnscheduled(change, next), nil
+	}
+	return "", change.Commit()
+}
+
+// hold records why no flow can start.
+func (l *Loop) hold(ctx context.Context, s *shoot, secret *coordinatorv1.Secret, why string, missing []*corev1.ExtensionRef) error {
+	return l.updateStatus(ctx, s, func(current *shoot) {
+		observe(current, s, secret)
+		setOperation(current.GetStatus(), operationType(s), resource.Pending, 0, why)
+		current.Status.MissingExtensions, current.Status.Steps = missing, nil
+	})
+}
+
+// observe records in current that its status is now about this spec and this Secret.
+func observe(current, s *shoot, secret *coordinatorv1.Secret) {
+	status := current.GetStatus()
+	if isNew(s, secret) {
+		status.RetryCycleStartTime = nil
+	}
+	status.ObservedGeneration, status.ObservedSecretEtag = s.GetMetadata().GetGeneration(), secret.GetMetadata().GetEtag()
+	status.Simulated = s.GetSpec().GetProvider().GetType() == backend.Sim
+}
+
+func operationType(s *shoot) string {
+	switch last := s.GetStatus().GetLastOperation(); {
+	case deleting(s):
+		return remove
+	case last == nil || (last.GetType() == create && last.GetState() != resource.Succeeded):
+		return create
+	default:
+		return reconcile
+	}
+}
+
+func setOperation(status *coordinatorv1.ShootStatus, kind, state string, progress int32, description string) {
+	next := &coordinatorv1.LastOperation{
+		Type: kind, State: state, Progress: progress, Description: description, LastUpdateTime: status.GetLastOperation().GetLastUpdateTime(),
+	}
+	if !proto.Equal(next, status.GetLastOperation()) {
+		next.LastUpdateTime = timestamppb.Now()
+	}
+	status.LastOperation = next
+}
+
+// updateStatus edits the stored shoot, unless another has taken its name.
+func (l *Loop) updateStatus(ctx context.Context, s *shoot, edit func(current *shoot)) error {
+	_, err := l.kinds.Shoots.Update(ctx, resource.Key(s), func(current *shoot) (*shoot, error) {
+		if current.GetMetadata().GetUid() == s.GetMetadata().GetUid() {
+			current.Status = cmp.Or(current.GetStatus(), &coordinatorv1.ShootStatus{})
+			edit(current)
+		}
+		return current, nil
+	})
+	return err
+}
+
+// erase removes a shoot of which nothing is left.
+func (l *Loop) erase(ctx context.Context, s *shoot) error {
+	if err := l.kinds.Shoots.Delete(ctx, resource.Key(s)); err != nil {
+		return err
+	}
+	l.kinds.Placements.Remove(s)
+	l.wakeWaiting()
+	return nil
+}

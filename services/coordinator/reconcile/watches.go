@@ -1,0 +1,136 @@
+package reconcile
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	infrastructurev1 "github.com/coppice-dev/coppice/gen/coppice/infrastructure/v1"
+	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/keeper"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+	"github.com/coppice-dev/coppice/services/platform/store"
+)
+
+const (
+	deleted = corev1.EventType_EVENT_TYPE_DELETED
+	synced  = corev1.EventType_EVENT_TYPE_SYNCED
+)
+
+// startWatches returns channels that close as the other services' present state arrives.
+func (l *Loop) startWatches(ctx context.Context) []<-chan struct{} {
+	watchStore(ctx, l, l.kinds.Shoots, l.shootChanged)
+	watchStore(ctx, l, l.kinds.Seeds, func(resource.Object, bool) { l.wakeWaiting() })
+	watchStore(ctx, l, l.kinds.Profiles, func(resource.Object, bool) { l.wakeWaiting() })
+	inProject := func(object resource.Object, _ bool) { l.wakeUnder(store.Key(resource.Project(object))) }
+	watchStore(ctx, l, l.kinds.Secrets, inProject)
+	watchStore(ctx, l, l.kinds.SecretBindings, inProject)
+	watchStore(ctx, l, l.kinds.CredentialsBindings, inProject)
+	return []<-chan struct{}{
+		l.watchInstallations(ctx),
+		watchParts(ctx, l, infrastructurePart, l.clients.Infrastructure.Watch, func(e *infrastructurev1.InfrastructureEvent) keeper.Record { return e.GetObject() }),
+		watchParts(ctx, l, controlPlanePart, l.clients.ControlPlane.Watch, func(e *controlplanev1.ControlPlaneEvent) keeper.Record { return e.GetObject() }),
+		watchParts(ctx, l, workerPart, l.clients.Worker.Watch, func(e *workerv1.WorkerEvent) keeper.Record { return e.GetObject() }),
+	}
+}
+
+func (l *Loop) keepWatching(ctx context.Context, what string, watch func() error) {
+	l.running.Go(func() {
+		retry.Forever(ctx, retry.Backoff{First: 50 * time.Millisecond, Max: 5 * time.Second}, func() {
+			if err := watch(); ctx.Err() == nil {
+				l.log.Warn("a watch has ended", zap.String("of", what), zap.Error(err))
+			}
+		})
+	})
+}
+
+func watchStore[T resource.Object](ctx context.Context, l *Loop, kind *resource.Kind[T], changed func(object resource.Object, gone bool)) {
+	l.keepWatching(ctx, kind.Name, func() error {
+		return kind.Watch(ctx, "", "", func(event store.Event[T]) error {
+			if event.Type != synced {
+				changed(event.Value, event.Type == deleted)
+			}
+			return nil
+		})
+	})
+}
+
+// shootChanged passes over changes of the status, which are the loop's own.
+func (l *Loop) shootChanged(object resource.Object, gone bool) {
+	key, etag := resource.Key(object), object.GetMetadata().GetEtag()
+	l.track(key, func(t *tracked) {
+		if gone || t.etag != etag {
+			t.etag = etag
+			l.queue.Add(key)
+		}
+	})
+}
+
+func (l *Loop) watchInstallations(ctx context.Context) <-chan struct{} {
+	first := make(chan struct{})
+	arrived := sync.OnceFunc(func() { close(first) })
+	var healthy map[string]string // the seed of each successful installation
+	l.keepWatching(ctx, "installations", func() error {
+		return rpc.Follow(ctx, l.clients.Installations.Watch, "", "", rpc.Watcher[registryv1.ControllerInstallationEvent]{
+			Reset:     func() { healthy = map[string]string{} },
+			Connected: func(bool) { l.wakeWaiting() },
+			Event: func(event *registryv1.ControllerInstallationEvent) error {
+				installation := event.GetObject()
+				if delete(healthy, resource.Key(installation)); event.GetType() != deleted && backend.Successful(installation) {
+					healthy[resource.Key(installation)] = installation.GetSpec().GetSeedRef().GetName()
+				}
+				ready := map[string]bool{}
+				for _, seed := range healthy {
+					ready[seed] = true
+				}
+				l.kinds.Placements.SetReady(ready)
+				if l.wakeWaiting(); event.GetType() == synced {
+					arrived()
+				}
+				return nil
+			},
+		})
+	})
+	return first
+}
+
+func watchParts[E any, P rpc.Event[E]](ctx context.Context, l *Loop, of part, call rpc.WatchCall[E], object func(*E) keeper.Record) <-chan struct{} {
+	first := make(chan struct{})
+	arrived := sync.OnceFunc(func() { close(first) })
+	silence := time.AfterFunc(silenceThreshold, func() {
+		l.health.setSilent(of, true)
+		l.wakeUnder("")
+	})
+	context.AfterFunc(ctx, func() { silence.Stop() })
+	l.keepWatching(ctx, string(of), func() error {
+		return rpc.Follow[E, P](ctx, call, "", "", rpc.Watcher[E]{
+			Reset: func() { l.health.reset(of) },
+			Connected: func(connected bool) {
+				if !connected && ctx.Err() == nil {
+					silence.Reset(silenceThreshold)
+				} else if silence.Stop(); l.health.setSilent(of, false) {
+					l.wakeUnder("")
+				}
+			},
+			Event: func(event *E) error {
+				if P(event).GetType() == synced {
+					l.health.setSynced(of)
+					l.wakeUnder("")
+					arrived()
+				} else if record := object(event); l.health.observe(of, record, P(event).GetType() == deleted) {
+					l.queue.Add(store.Key(record.GetShoot().GetProject(), record.GetShoot().GetName()))
+				}
+				return nil
+			},
+		})
+	})
+	return first
+}

@@ -1,0 +1,113 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
+	v1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/coordinator/admit"
+	"github.com/coppice-dev/coppice/services/coordinator/reconcile"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+)
+
+const (
+	defaultKubeconfigSeconds = 3600
+	maxKubeconfigSeconds     = 86400
+	// servicePatience covers a service's restart.
+	servicePatience = 5 * time.Second
+)
+
+// shoots serves the calls that only shoots have.
+type shoots struct {
+	resource.Server[*v1.Shoot, v1.ShootList, v1.ShootEvent]
+	clients reconcile.Clients
+}
+
+// Delete marks a shoot for deletion. Asking again retries a deletion that has failed.
+func (s shoots) Delete(ctx context.Context, request *corev1.DeleteRequest) (*v1.Shoot, error) {
+	return s.Remove(ctx, request, func(shoot *v1.Shoot) (*v1.Shoot, error) {
+		meta, state := shoot.GetMetadata(), shoot.GetStatus().GetLastOperation().GetState()
+		if !request.GetConfirm() && meta.GetAnnotations()[admit.DeletionAnnotation] != "true" {
+			return shoot, fault.New(codes.FailedPrecondition, "deleting a shoot needs `confirm: true`, or the annotation %s=true", admit.DeletionAnnotation)
+		}
+		if meta.GetDeletionTimestamp() == nil || state == resource.Failed || state == resource.Error {
+			meta.DeletionTimestamp, meta.Etag = cmp.Or(meta.GetDeletionTimestamp(), timestamppb.Now()), resource.NewEtag()
+			meta.Generation++
+		}
+		return shoot, nil
+	})
+}
+
+// started returns a shoot that the other services know of.
+func (s shoots) started(ctx context.Context, project, name string, needsWorkers bool) (*corev1.ShootRef, error) {
+	shoot, err := s.Source.Find(ctx, project, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case needsWorkers && !admit.HasWorkers(shoot):
+		return nil, fault.New(codes.FailedPrecondition, "shoot %s has no workers", name)
+	case shoot.GetStatus().GetTechnicalId() == "":
+		return nil, fault.New(codes.FailedPrecondition, "shoot %s has not been started: %s", name,
+			cmp.Or(shoot.GetStatus().GetLastOperation().GetDescription(), "try again in a moment"))
+	}
+	return reconcile.Ref(shoot), nil
+}
+
+func (s shoots) CreateKubeconfig(ctx context.Context, request *v1.KubeconfigRequest) (*v1.Kubeconfig, error) {
+	shoot, err := s.started(ctx, request.GetProject(), request.GetName(), false)
+	if err != nil {
+		return nil, err
+	}
+	seconds := min(cmp.Or(request.GetExpirationSeconds(), defaultKubeconfigSeconds), maxKubeconfigSeconds)
+	ctx, cancel := context.WithTimeout(ctx, servicePatience)
+	defer cancel()
+	issued, err := s.clients.ControlPlane.CreateKubeconfig(ctx, &controlplanev1.KubeconfigRequest{
+		Shoot: shoot, User: rpc.CallerOf(ctx).Name, Lifetime: durationpb.New(time.Duration(seconds) * time.Second),
+	}, grpc.WaitForReady(true))
+	return &v1.Kubeconfig{Kubeconfig: issued.GetKubeconfig(), ExpirationTimestamp: issued.GetExpirationTimestamp()}, err
+}
+
+func (s shoots) ReplaceMachine(ctx context.Context, request *v1.ReplaceMachineRequest) (*emptypb.Empty, error) {
+	shoot, err := s.started(ctx, request.GetProject(), request.GetName(), true)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, servicePatience)
+	defer cancel()
+	return s.clients.Worker.ReplaceMachine(ctx, &workerv1.ReplaceMachineRequest{Shoot: shoot, Machine: request.GetMachine()}, grpc.WaitForReady(true))
+}
+
+func (s shoots) LoadImage(stream grpc.ClientStreamingServer[v1.ImageChunk, emptypb.Empty]) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	shoot, err := s.started(stream.Context(), first.GetProject(), first.GetName(), true)
+	if err != nil {
+		return err
+	}
+	upload, err := s.clients.Worker.LoadImage(stream.Context())
+	if err != nil {
+		return err
+	}
+	done, err := rpc.Forward(upload, &workerv1.ImageChunk{Shoot: shoot, Data: first.GetData()}, func() (*workerv1.ImageChunk, error) {
+		chunk, err := stream.Recv()
+		return &workerv1.ImageChunk{Data: chunk.GetData()}, err
+	})
+	if err != nil {
+		return err
+	}
+	return stream.SendAndClose(done)
+}

@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/url"
+	"time"
+
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+	konnectivity "sigs.k8s.io/apiserver-network-proxy/pkg/agent"
+
+	"github.com/coppice-dev/coppice/services/platform/kube"
+	"github.com/coppice-dev/coppice/services/platform/pki"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+)
+
+const (
+	// ConfigKey holds the configuration in a node's ConfigMap.
+	ConfigKey = "config.json"
+	// DigestAnnotation is on a Node once a configuration from its ConfigMap is in force.
+	DigestAnnotation = "coppice.dev/config"
+)
+
+// member is the machine as a node of its cluster.
+type member struct {
+	name   string
+	client *kube.Client
+}
+
+// serveCluster joins, opens the tunnel, and follows the node's configuration until ctx ends.
+func (a *agent) serveCluster(ctx context.Context, boot *config) error {
+	endpoint := boot.GetJoin().GetEndpoint()
+	address, err := ownAddress(kube.Address(endpoint.GetNodeHost(), endpoint.GetApiPort()))
+	if err != nil {
+		return err
+	}
+	if err := a.join(ctx, boot, address); err != nil {
+		return err
+	}
+	client, err := kube.NewClient(&rest.Config{
+		Host:            kube.URL(endpoint.GetNodeHost(), endpoint.GetApiPort()),
+		TLSClientConfig: rest.TLSClientConfig{CAFile: Authority, CertFile: clientCertificate, KeyFile: clientCertificate},
+	})
+	if err != nil {
+		return err
+	}
+	self := &member{boot.GetNodeName(), client}
+	a.member.Set(self)
+	if err := openTunnel(ctx, boot, address); err != nil {
+		return err
+	}
+	retry.Forever(ctx, retry.Backoff{First: 200 * time.Millisecond, Max: 2 * time.Second}, func() {
+		informers := kube.NewInformers(ctx)
+		kube.Inform(informers, client.CoreV1().ConfigMaps(kube.NodeConfigNamespace), &v1.ConfigMap{},
+			kube.Selector{Fields: "metadata.name=" + self.name}, a.receive)
+		<-informers.Context().Done()
+	})
+	return ctx.Err()
+}
+
+func (a *agent) receive(delivered *v1.ConfigMap, deleted bool) {
+	next, err := decodeConfig([]byte(delivered.Data[ConfigKey]))
+	if err != nil {
+		a.log.Warn("ignoring a configuration that cannot be read", zap.Error(err))
+	} else if !deleted && next.GetDigest() != a.wanted.Load().GetDigest() {
+		a.wanted.Set(next)
+	}
+}
+
+// confirm tells the worker service that a configuration is in force.
+func (m *member) confirm(ctx context.Context, digest string) {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {%q: %q}}}`, DigestAnnotation, digest)
+	_ = retry.Until(ctx, retry.Backoff{First: 100 * time.Millisecond, Max: 10 * time.Second}, func() error {
+		_, err := m.client.CoreV1().Nodes().Patch(ctx, m.name, types.MergePatchType, patch, metav1.PatchOptions{})
+		return err
+	})
+}
+
+// openTunnel runs Konnectivity's agent, through which the API server reaches this kubelet and webhooks.
+func openTunnel(ctx context.Context, boot *config, address net.IP) error {
+	identity, err := pki.Trust([]byte(boot.GetJoin().GetCaCertificate()))
+	if err != nil {
+		return err
+	}
+	// The kubelet replaces this file when it renews the certificate.
+	identity.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+		pair, err := tls.LoadX509KeyPair(clientCertificate, clientCertificate)
+		return &pair, err
+	}
+	endpoint := boot.GetJoin().GetEndpoint()
+	agents := (&konnectivity.ClientSetConfig{
+		Address:          kube.Address(endpoint.GetNodeHost(), endpoint.GetTunnelPort()),
+		AgentID:          boot.GetNodeName(),
+		AgentIdentifiers: url.Values{"ipv4": {address.String()}}.Encode(),
+		SyncInterval:     500 * time.Millisecond, SyncIntervalCap: 2 * time.Second, ProbeInterval: time.Second,
+		XfrChannelSize: 150,
+		DialOptions: []grpc.DialOption{
+			grpc.WithTransportCredentials(credentials.NewTLS(identity)),
+			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 30 * time.Second}),
+		},
+	}).NewAgentClientSet(nil, ctx.Done())
+	agents.SetServerCounter(konnectivity.NewResponseBasedCounter(agents))
+	agents.Serve()
+	return nil
+}

@@ -1,0 +1,215 @@
+package worker
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+	v1 "k8s.io/api/core/v1"
+
+	nodev1 "github.com/coppice-dev/coppice/gen/coppice/node/v1"
+	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/platform/notify"
+	"github.com/coppice-dev/coppice/services/platform/retry"
+	"github.com/coppice-dev/coppice/services/worker/autoscale"
+	"github.com/coppice-dev/coppice/services/worker/cluster"
+	"github.com/coppice-dev/coppice/services/worker/plan"
+)
+
+const parallelCloudCalls = 64
+
+// fleet keeps one shoot's machines for as long as the desired state stays the same.
+//
+// One goroutine owns its state and never waits for the outside. In each pass it asks the plan what to
+// create and remove, and starts the next task of every idle machine. Tasks and watches post back to it.
+type fleet struct {
+	service  *Service
+	session  *session
+	spec     *workerv1.WorkerSpec
+	account  *providerv1.Account
+	provider providerv1.MachineProviderServiceClient
+	cluster  cluster.Cluster
+	log      *zap.Logger
+
+	running    sync.WaitGroup
+	cloudCalls chan struct{}
+	sweepNow   notify.Bell
+
+	inboxMu sync.Mutex // guards inbox
+	inbox   []func()
+	wake    notify.Bell
+
+	pools []*pool
+	// connected is since when the nodes have been watched without a break, or zero.
+	connected time.Time
+	// lost says that the API server has been waited for, not merely not yet asked.
+	lost     bool
+	revisit  time.Time
+	machines map[string]*machine
+	// unpruned says that machines have gone since the record was last tidied.
+	unpruned bool
+	scaling  scaling
+}
+
+// pool is a pool with what follows from its spec.
+type pool struct {
+	*workerv1.Pool
+	retired bool
+	hash    string
+	config  *nodev1.OperatingSystemConfig
+	// machines are in the order of their creation.
+	machines []*machine
+	// settled is the plan's last verdict.
+	settled bool
+	// failure says that a new machine has not joined, until one does.
+	failure error
+}
+
+func (s *Service) keep(ctx context.Context, session *session) error {
+	f, err := s.newFleet(ctx, session)
+	if err != nil {
+		return err
+	}
+	defer f.cluster.Close()
+	defer f.running.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	f.running.Go(func() { f.watchCluster(ctx) })
+	f.running.Go(func() { f.sweep(ctx) })
+	for {
+		started := time.Now()
+		if err := f.pass(ctx); err != nil {
+			return err
+		}
+		// A pass looks at every machine. Resting in proportion keeps the cost of a rollout linear.
+		if cost := time.Since(started); len(f.machines) > 100 {
+			retry.Sleep(ctx, cost)
+		}
+		var due <-chan time.Time
+		if !f.revisit.IsZero() {
+			due = time.After(time.Until(f.revisit))
+		}
+		select {
+		case <-f.wake:
+		case <-due:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (s *Service) newFleet(ctx context.Context, session *session) (f *fleet, err error) {
+	r := session.Record()
+	f = &fleet{
+		service: s, session: session, spec: r.GetSpec(), account: account(r), machines: map[string]*machine{}, unpruned: true,
+		log:        s.config.Log.WithLazy(zap.String("shoot", r.GetShoot().GetProject()+"/"+r.GetShoot().GetName())),
+		cloudCalls: make(chan struct{}, parallelCloudCalls), sweepNow: notify.NewBell(), wake: notify.NewBell(),
+	}
+	byName := map[string]*pool{}
+	for i, spec := range slices.Concat(f.spec.GetPools(), r.GetRetiredPools()) {
+		p := &pool{Pool: spec, retired: i >= len(f.spec.GetPools()), hash: plan.Hash(spec.GetClass(), f.spec.GetCluster())}
+		if p.config, err = nodeConfig(f.spec.GetCluster(), spec.GetClass()); err != nil {
+			return nil, err
+		}
+		f.pools, byName[spec.GetName()] = append(f.pools, p), p
+	}
+	stored, err := s.machines.Source.All(ctx, machineKey(r.GetShoot(), ""))
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(stored, func(a, b *workerv1.Machine) int {
+		return a.GetCreationTimestamp().AsTime().Compare(b.GetCreationTimestamp().AsTime())
+	})
+	for _, m := range stored {
+		f.adopt(byName[m.GetPool()], m).stored = true
+	}
+	if f.provider, err = s.provider(ctx, r); err != nil {
+		return nil, err
+	}
+	f.cluster, err = s.config.Connect(r)
+	return f, err
+}
+
+// post has the fleet's goroutine run a function before its next pass.
+func (f *fleet) post(event func()) {
+	f.inboxMu.Lock()
+	f.inbox = append(f.inbox, event)
+	f.inboxMu.Unlock()
+	f.wake.Ring()
+}
+
+// due reports whether a time has come, and otherwise has a pass run then.
+func (f *fleet) due(now, at time.Time) bool {
+	if at.After(now) && (f.revisit.IsZero() || at.Before(f.revisit)) {
+		f.revisit = at
+	}
+	return !at.After(now)
+}
+
+func (f *fleet) pass(ctx context.Context) error {
+	f.inboxMu.Lock()
+	events := f.inbox
+	f.inbox = nil
+	f.inboxMu.Unlock()
+	for _, event := range events {
+		event()
+	}
+	now := time.Now()
+	f.revisit = time.Time{}
+	for _, p := range f.pools {
+		p.machines = slices.DeleteFunc(p.machines, func(m *machine) bool { return f.machines[m.GetName()] != m })
+	}
+	if err := f.autoscale(now); err != nil {
+		return err
+	}
+	f.decide(now)
+	for _, p := range f.pools {
+		for _, m := range p.machines {
+			f.advance(ctx, now, m)
+		}
+	}
+	return f.report()
+}
+
+func (f *fleet) watchCluster(ctx context.Context) {
+	// An API server that does not answer at once is reported as missing.
+	defer time.AfterFunc(time.Second, func() { f.post(func() { f.lost = true }) }).Stop()
+	retry.Forever(ctx, retry.Backoff{First: 50 * time.Millisecond, Max: 10 * time.Second}, func() {
+		// Until a watch has synced, its nodes are kept aside: a partial view would pass for missing nodes.
+		nodes, current := map[string]*v1.Node{}, true
+		observer := cluster.Observer{
+			Node: func(name string, node *v1.Node) {
+				f.post(func() {
+					if nodes != nil {
+						nodes[name] = node
+					} else if m := f.machines[name]; m != nil && current {
+						m.see(node)
+					}
+					f.scaling.stale = true
+				})
+			},
+			Synced: func(workload func() autoscale.Workload) {
+				f.post(func() {
+					for name, m := range f.machines {
+						m.see(nodes[name])
+						m.admitted = false
+					}
+					nodes, f.connected, f.scaling.workload, f.scaling.stale = nil, time.Now(), workload, true
+				})
+			},
+			Machine: func(ctx context.Context, name string) (*workerv1.Machine, error) {
+				return f.service.machines.Source.Get(ctx, machineKey(f.account.GetShoot(), name))
+			},
+		}
+		if f.elastic() {
+			observer.WorkloadChanged = func() { f.post(func() { f.scaling.stale = true }) }
+		}
+		if err := f.cluster.Watch(ctx, observer); ctx.Err() == nil {
+			f.log.Info("the API server has gone", zap.Error(err))
+		}
+		f.post(func() { current, f.connected, f.lost = false, time.Time{}, true })
+	})
+}
