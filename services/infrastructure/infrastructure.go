@@ -42,7 +42,9 @@ func Start(ctx context.Context, config Config) (s *Service, err error) {
 	s.Source = resource.Source[*record]{Collection: store.Sealed[*record](config.Store, "infrastructure"), Name: "infrastructure", InProject: true}
 	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{
 		Records: s.Source, Keep: s.keep, Remove: s.remove, Log: config.Log,
-		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record { return &record{Shoot: shoot, Status: status} },
+		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record {
+			return &record{Shoot: shoot, Status: status}
+		},
 	})
 	return s, err
 }

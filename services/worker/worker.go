@@ -56,13 +56,17 @@ func Start(ctx context.Context, config Config) (s *Service, err error) {
 	}
 	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{
 		Records: s.Source, Keep: s.keep, Remove: s.remove, Log: config.Log,
-		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record { return &record{Shoot: shoot, Status: status} },
+		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record {
+			return &record{Shoot: shoot, Status: status}
+		},
 	})
 	return s, err
 }
 
 // Register adds the service's API to a server.
-func (s *Service) Register(server grpc.ServiceRegistrar) { workerv1.RegisterWorkerServiceServer(server, s) }
+func (s *Service) Register(server grpc.ServiceRegistrar) {
+	workerv1.RegisterWorkerServiceServer(server, s)
+}
 
 // Wait returns when the work has stopped, after the context of Start.
 func (s *Service) Wait() { s.keeper.Wait() }

@@ -219,7 +219,9 @@ func admitPoolVersion(a *admission, path string, next, old *shoot, pool, before 
 
 // checkSystemPools requires room for system components in every zone that their pools span.
 func checkSystemPools(a *admission, path string, pools []*workerPool) {
-	zoneSet := func(pool *workerPool) string { return strings.Join(slices.Sorted(slices.Values(pool.GetZones())), ", ") }
+	zoneSet := func(pool *workerPool) string {
+		return strings.Join(slices.Sorted(slices.Values(pool.GetZones())), ", ")
+	}
 	system := slices.DeleteFunc(slices.Clone(pools), func(pool *workerPool) bool {
 		return !pool.GetSystemComponents().GetAllow() || pool.GetMaximum() <= 0
 	})

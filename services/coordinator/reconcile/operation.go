@@ -40,7 +40,7 @@ type operation struct {
 	changed notify.Bell
 	states  atomic.Pointer[[]flow.State]
 	// access and outputs pass from step to step.
-	access atomic.Pointer[controlplanev1.Access]
+	access  atomic.Pointer[controlplanev1.Access]
 	outputs map[string]string
 }
 

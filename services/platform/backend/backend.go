@@ -15,6 +15,7 @@ import (
 	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
 	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
 	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/notify"
 	"github.com/coppice-dev/coppice/services/platform/resource"
 	"github.com/coppice-dev/coppice/services/platform/retry"
 	"github.com/coppice-dev/coppice/services/platform/rpc"
@@ -51,7 +52,9 @@ const (
 
 // Successful reports whether an installation serves its pairs.
 func Successful(installation *registryv1.ControllerInstallation) bool {
-	status := func(name string) string { return resource.Condition(installation.GetStatus().GetConditions(), name).GetStatus() }
+	status := func(name string) string {
+		return resource.Condition(installation.GetStatus().GetConditions(), name).GetStatus()
+	}
 	return status(Installed) == resource.True && status(Healthy) == resource.True && status(Progressing) == resource.False
 }
 
@@ -65,7 +68,7 @@ type Builtin struct {
 type Config struct {
 	Service string
 	// Seeds are those that the service works for, its own first.
-	Seeds []string
+	Seeds    []string
 	Builtins []Builtin
 	Registry grpc.ClientConnInterface
 	// Dial connects to an outside back-end.
@@ -148,29 +151,38 @@ func (c *Catalog) resolve(ctx context.Context, seed string, extension *corev1.Ex
 	return c.outside[address], nil
 }
 
-// Announce keeps the built-in back-ends known to the registry until ctx ends.
+// Announce keeps the built-in back-ends known to the registry until ctx ends. It returns when
+// the registry has them, or has not answered for a moment.
 func (c *Catalog) Announce(ctx context.Context) {
 	var resources []*corev1.ExtensionRef
 	for _, builtin := range c.config.Builtins {
 		resources = append(resources, &corev1.ExtensionRef{Kind: builtin.Kind, Type: builtin.Type})
 	}
-	var announcing sync.WaitGroup
+	patience, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
 	for _, seed := range c.config.Seeds {
 		request := &registryv1.AnnounceRequest{Registration: Registration(c.config.Service), Seed: seed, Resources: resources}
-		announcing.Go(func() { Announce(ctx, c.registry, request, c.config.Log) })
+		known := notify.NewBell()
+		go Announce(ctx, c.registry, request, c.config.Log, known.Ring)
+		select {
+		case <-known:
+		case <-patience.Done():
+		}
 	}
-	announcing.Wait()
 }
 
 // Registration names the ControllerRegistration of a service's built-in back-ends.
 func Registration(service string) string { return "coppice-" + service }
 
 // Announce keeps back-ends known to the registry until ctx ends, also across its restarts.
-func Announce(ctx context.Context, registry registryv1.RegistryServiceClient, request *registryv1.AnnounceRequest, log *zap.Logger) {
+func Announce(ctx context.Context, registry registryv1.RegistryServiceClient, request *registryv1.AnnounceRequest, log *zap.Logger, known func()) {
 	retry.Forever(ctx, retry.Backoff{First: 20 * time.Millisecond, Max: 2 * time.Second}, func() {
 		stream, err := registry.Announce(ctx, request, grpc.WaitForReady(true))
 		if err == nil {
-			err = rpc.Each(stream, func(*registryv1.ControllerInstallation) error { return nil })
+			err = rpc.Each(stream, func(*registryv1.ControllerInstallation) error {
+				known()
+				return nil
+			})
 		}
 		if ctx.Err() == nil {
 			log.Warn("the registry has dropped the announcement", zap.Error(err))

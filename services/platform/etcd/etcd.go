@@ -63,3 +63,9 @@ func Start(ctx context.Context, config Config) (*Server, error) {
 
 // Client talks to the member without a network.
 func (s *Server) Client() *clientv3.Client { return v3client.New(s.Server) }
+
+// Stop does not wait for clients' watches to end, as Close would for five seconds.
+func (s *Server) Stop() {
+	s.Server.Stop()
+	s.Close()
+}

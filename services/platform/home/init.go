@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/gofrs/flock"
@@ -30,11 +31,11 @@ func Init(dir string) (*Home, error) {
 			return nil, err
 		}
 	}
-	lock := flock.New(home.Path(lockDir, "init"))
-	if err := lock.Lock(); err != nil {
+	unlock, err := home.Lock("init")
+	if err != nil {
 		return nil, err
 	}
-	defer lock.Close()
+	defer unlock()
 	if existing, err := Open(dir); !errors.Is(err, ErrNoHome) {
 		return existing, err
 	}
@@ -44,23 +45,24 @@ func Init(dir string) (*Home, error) {
 	return home, home.create()
 }
 
+// Lock waits until no other process holds the lock of this name.
+func (h *Home) Lock(name string) (unlock func(), err error) {
+	lock := flock.New(h.Path(lockDir, name))
+	return func() { _ = lock.Close() }, lock.Lock()
+}
+
 // lockDir comes first: it marks a directory as a home from the start.
 var ownDirs = []string{lockDir, keysDir, StateDir, LogDir}
 
 // checkOurs refuses to mix a home with someone's files, which a purge would then remove.
 func (h *Home) checkOurs() error {
-	if _, err := os.Stat(h.Path(lockDir)); err == nil {
-		return nil
-	}
-	if _, err := os.Stat(h.KeyFile("master.key")); err == nil {
-		return nil
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
 	}
 	for _, name := range append(slices.Clone(ownDirs[1:]), configFile) {
-		// Another process may be initialising the home at this moment.
-		if _, err := os.Stat(h.Path(name)); err == nil {
-			if _, err := os.Stat(h.Path(lockDir)); err != nil {
-				return fmt.Errorf("%s is not Coppice's: set COPPICE_HOME to an empty or new directory", h.Path(name))
-			}
+		if exists(h.Path(name)) && !exists(h.Path(lockDir)) && !exists(h.KeyFile("master.key")) {
+			return fmt.Errorf("%s is not Coppice's: set COPPICE_HOME to an empty or new directory", h.Path(name))
 		}
 	}
 	return nil
@@ -127,6 +129,22 @@ func (h *Home) writePair(name string, pair pki.Pair) error {
 	return errors.Join(
 		renameio.WriteFile(h.KeyFile(name+".crt"), pair.Certificate, 0o600),
 		renameio.WriteFile(h.KeyFile(name+".key"), pair.Key, 0o600))
+}
+
+// IssueExtension writes the identity of an outside back-end into dir: ca.crt, tls.crt and tls.key.
+func (h *Home) IssueExtension(name string, hosts []string, dir string) error {
+	authority, err := h.Pair("ca")
+	if err != nil {
+		return err
+	}
+	pair, err := authority.Issue(pki.Request{Name: name, Groups: []string{string(rpc.Extension)}, Hosts: hosts})
+	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	return errors.Join(
+		renameio.WriteFile(filepath.Join(dir, "ca.crt"), authority.Certificate, 0o600),
+		renameio.WriteFile(filepath.Join(dir, "tls.crt"), pair.Certificate, 0o600),
+		renameio.WriteFile(filepath.Join(dir, "tls.key"), pair.Key, 0o600))
 }
 
 // Remove deletes what Coppice put into the home, and the directory too unless it holds something else.

@@ -73,4 +73,3 @@ func (c *Change) Commit() error {
 	}
 	return nil
 }
-

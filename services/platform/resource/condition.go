@@ -18,7 +18,7 @@ const (
 
 // The conditions of a shoot.
 const (
-	InfrastructureReady = "InfrastructureReady"
+	InfrastructureReady     = "InfrastructureReady"
 	APIServerAvailable      = "APIServerAvailable"
 	ControlPlaneHealthy     = "ControlPlaneHealthy"
 	EveryNodeReady          = "EveryNodeReady"

@@ -41,7 +41,9 @@ func Project(object Object) string {
 func Key(object Object) string { return store.Key(Project(object), object.GetMetadata().GetName()) }
 
 // Accepts reports whether a kind may be written with an apiVersion: Coppice's own, or the one it has in Gardener.
-func Accepts(kind, apiVersion string) bool { return apiVersion == APIVersion || apiVersion == GardenerVersion(kind) }
+func Accepts(kind, apiVersion string) bool {
+	return apiVersion == APIVersion || apiVersion == GardenerVersion(kind)
+}
 
 // GardenerVersion is the apiVersion that a kind has in Gardener.
 func GardenerVersion(kind string) string {

@@ -62,4 +62,3 @@ func typed(err error) error {
 	}
 	return fault.From(err)
 }
-

@@ -14,6 +14,9 @@ import (
 // Role is the internal command that runs Serve.
 const Role = "sim-cloud"
 
+// Domain ends the names of simulated control planes. No resolver answers it.
+const Domain = ".simulated.invalid"
+
 const socket = "cloud.sock"
 
 // Serve runs a cloud as a daemon. Only the owner of its directory can reach it.
@@ -38,7 +41,9 @@ func Dial(dir string) (*grpc.ClientConn, error) {
 type Client struct{ simv1.CloudServiceClient }
 
 // NewClient returns a client on a connection.
-func NewClient(conn grpc.ClientConnInterface) Client { return Client{simv1.NewCloudServiceClient(conn)} }
+func NewClient(conn grpc.ClientConnInterface) Client {
+	return Client{simv1.NewCloudServiceClient(conn)}
+}
 
 // Ensure returns the oldest resource with the kind and tags of wanted, and creates it if there is none.
 func (c Client) Ensure(ctx context.Context, wanted *simv1.Resource) (*simv1.Resource, error) {

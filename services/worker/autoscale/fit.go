@@ -59,7 +59,9 @@ func (b *bin) allocatable(name v1.ResourceName) int64 {
 }
 
 func (b *bin) utilization() float64 {
-	share := func(name v1.ResourceName) float64 { return float64(b.used[name]) / float64(max(b.allocatable(name), 1)) }
+	share := func(name v1.ResourceName) float64 {
+		return float64(b.used[name]) / float64(max(b.allocatable(name), 1))
+	}
 	return max(share(v1.ResourceCPU), share(v1.ResourceMemory))
 }
 

@@ -27,7 +27,7 @@ import (
 
 const (
 	forceDeletionLabel = "force-deletion"
-	ending = "is ending"
+	ending             = "is ending"
 	notReadyPatience   = 5 * time.Minute
 	detachPatience     = 2 * time.Minute
 )

@@ -288,12 +288,14 @@ func (x *ApplyResponse) GetResults() []*ApplyResult {
 type ApplyResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// created, configured or unchanged.
-	Outcome       string   `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	Uid           string   `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
-	Generation    int32    `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
-	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Outcome    string   `protobuf:"bytes,1,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Uid        string   `protobuf:"bytes,2,opt,name=uid,proto3" json:"uid,omitempty"`
+	Generation int32    `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	Warnings   []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Set if a shoot's Secret has changed: its status is outdated while status.observedSecretEtag is this.
+	OutdatedSecretEtag *string `protobuf:"bytes,5,opt,name=outdated_secret_etag,json=outdatedSecretEtag,proto3,oneof" json:"outdated_secret_etag,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ApplyResult) Reset() {
@@ -354,6 +356,13 @@ func (x *ApplyResult) GetWarnings() []string {
 	return nil
 }
 
+func (x *ApplyResult) GetOutdatedSecretEtag() string {
+	if x != nil && x.OutdatedSecretEtag != nil {
+		return *x.OutdatedSecretEtag
+	}
+	return ""
+}
+
 var File_coppice_coordinator_v1_manifest_proto protoreflect.FileDescriptor
 
 const file_coppice_coordinator_v1_manifest_proto_rawDesc = "" +
@@ -373,14 +382,16 @@ const file_coppice_coordinator_v1_manifest_proto_rawDesc = "" +
 	"\xbaH\a\x92\x01\x04\x10\xa0\x9c\x01R\aobjects\x12#\n" +
 	"\rvalidate_only\x18\x02 \x01(\bR\fvalidateOnly\"N\n" +
 	"\rApplyResponse\x12=\n" +
-	"\aresults\x18\x01 \x03(\v2#.coppice.coordinator.v1.ApplyResultR\aresults\"u\n" +
+	"\aresults\x18\x01 \x03(\v2#.coppice.coordinator.v1.ApplyResultR\aresults\"\xc5\x01\n" +
 	"\vApplyResult\x12\x18\n" +
 	"\aoutcome\x18\x01 \x01(\tR\aoutcome\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\x05R\n" +
 	"generation\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings2g\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\x125\n" +
+	"\x14outdated_secret_etag\x18\x05 \x01(\tH\x00R\x12outdatedSecretEtag\x88\x01\x01B\x17\n" +
+	"\x15_outdated_secret_etag2g\n" +
 	"\x0fManifestService\x12T\n" +
 	"\x05Apply\x12$.coppice.coordinator.v1.ApplyRequest\x1a%.coppice.coordinator.v1.ApplyResponseB\xee\x01\n" +
 	"\x1acom.coppice.coordinator.v1B\rManifestProtoP\x01ZGgithub.com/coppice-dev/coppice/gen/coppice/coordinator/v1;coordinatorv1\xa2\x02\x03CCX\xaa\x02\x16Coppice.Coordinator.V1\xca\x02\x16Coppice\\Coordinator\\V1\xe2\x02\"Coppice\\Coordinator\\V1\\GPBMetadata\xea\x02\x18Coppice::Coordinator::V1b\x06proto3"
@@ -450,6 +461,7 @@ func file_coppice_coordinator_v1_manifest_proto_init() {
 		(*Object_CredentialsBinding)(nil),
 		(*Object_Shoot)(nil),
 	}
+	file_coppice_coordinator_v1_manifest_proto_msgTypes[3].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -41,9 +41,8 @@ func controlPlaneOf(shoot *corev1.ShootRef) *simv1.Filter {
 	return &simv1.Filter{Kind: simv1.Kind_KIND_CONTROL_PLANE, ShootUid: shoot.GetUid(), Uid: shoot.GetUid()}
 }
 
-// Reserve returns a name that no resolver will answer.
 func (host) Reserve(_ context.Context, shoot *corev1.ShootRef) (*corev1.Endpoint, error) {
-	name := shoot.GetUid() + ".simulated.invalid"
+	name := shoot.GetUid() + simcloud.Domain
 	return &corev1.Endpoint{Host: name, NodeHost: name, ApiPort: 443, TunnelPort: 8132}, nil
 }
 

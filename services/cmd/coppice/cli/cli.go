@@ -1,0 +1,172 @@
+// Package cli is the command line.
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+	"unicode"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/coppice-dev/coppice/services/cmd/coppice/wiring"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/home"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+)
+
+const defaultTimeout = 30 * time.Minute
+
+// app is what all commands share.
+type app struct {
+	in          io.Reader
+	out, errOut io.Writer
+	project     string
+	// projectGiven says that -p was on the command line.
+	projectGiven bool
+	home         *home.Home
+	conns        map[string]*grpc.ClientConn
+}
+
+// Main runs the command line, and returns the exit code.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	a := &app{in: os.Stdin, out: os.Stdout, errOut: os.Stderr, conns: map[string]*grpc.ClientConn{}}
+	err := a.root().ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	if fault.Is(err, codes.Unavailable) && a.home != nil {
+		if running, _ := a.home.Running(); len(running) < len(home.Services) {
+			err = fmt.Errorf("the services in %s are not all running: run `coppice up`", a.home.Dir)
+		}
+	}
+	if fault.Interrupted(ctx, err) {
+		err = errors.New("interrupted; what has been started goes on")
+	}
+	lines := strings.Split(err.Error(), "\n")
+	for i, line := range lines {
+		lines[i] = printable(line)
+	}
+	fmt.Fprintln(a.errOut, "error:", strings.Join(lines, "\n"))
+	return 1
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use: "coppice", Short: "Kubernetes clusters as a service", SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
+			if a.projectGiven = command.Flags().Changed("project"); a.project == "" {
+				return errors.New("-p needs the name of a project")
+			}
+			return nil
+		},
+	}
+	root.PersistentFlags().StringVarP(&a.project, "project", "p", "dev", "the project")
+	root.AddCommand(
+		a.upCommand(), a.downCommand(), a.serveCommand(), a.envCommand(), a.fetchCommand(), a.identityCommand(),
+		a.applyCommand(), a.validateCommand(), a.getCommand(), a.describeCommand(), a.deleteCommand(),
+		a.kubeconfigCommand(), a.imageCommand(), a.replaceCommand(), a.simCommand(),
+		&cobra.Command{Use: "internal ROLE", Hidden: true, Args: cobra.MinimumNArgs(1), RunE: func(command *cobra.Command, args []string) error {
+			if run := wiring.Roles[args[0]]; run != nil {
+				return run(command.Context())
+			}
+			return fmt.Errorf("unknown role %q", args[0])
+		}})
+	return root
+}
+
+// group is a command that only holds others, and that fails on a name that it does not know.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
+		return fmt.Errorf("%s needs a subcommand: see `coppice %s --help`", name, name)
+	}}
+	command.AddCommand(commands...)
+	return command
+}
+
+// arguments checks the number of arguments, and shows the usage if it is wrong.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) < least || (most >= 0 && len(args) > most) || slices.Contains(args, "") {
+			return fmt.Errorf("usage: %s", command.UseLine())
+		}
+		return nil
+	}
+}
+
+func (a *app) openHome(open func(string) (*home.Home, error)) error {
+	if a.home != nil {
+		return nil
+	}
+	dir, err := home.Dir()
+	if err == nil {
+		a.home, err = open(dir)
+	}
+	return err
+}
+
+// connect returns a connection to a service, as the admin.
+func (a *app) connect(service string) (*grpc.ClientConn, error) {
+	if err := a.openHome(home.Open); err != nil {
+		return nil, err
+	}
+	if a.conns[service] == nil {
+		identity, err := a.home.Identity(rpc.Admin)
+		if err != nil {
+			return nil, err
+		}
+		if a.conns[service], err = rpc.Dial(a.home.Config.Services[service].GRPC, identity); err != nil {
+			return nil, err
+		}
+	}
+	return a.conns[service], nil
+}
+
+func (a *app) say(format string, args ...any) {
+	fmt.Fprintln(a.out, printable(fmt.Sprintf(format, args...)))
+}
+
+func (a *app) warn(format string, args ...any) {
+	fmt.Fprintln(a.errOut, "warning:", printable(fmt.Sprintf(format, args...)))
+}
+
+// printable keeps users' and back-ends' text from steering the terminal, or breaking a line.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}
+
+// confirm returns an error unless the answer is yes.
+func (a *app) confirm(ctx context.Context, question string) error {
+	fmt.Fprintf(a.errOut, "%s [y/N] ", printable(question))
+	answered := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(a.in).ReadString('\n') // no answer is no
+		answered <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answered:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return errors.New("nothing has been deleted; --yes skips the question")
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	"github.com/coppice-dev/coppice/services/cmd/coppice/manifest"
+	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+// target is an object to delete.
+type target struct {
+	kind          *kind
+	project, name string
+}
+
+func (t target) String() string { return strings.ToLower(t.kind.name) + "/" + t.name }
+
+func (a *app) deleteCommand() *cobra.Command {
+	var f files
+	var w waitFlags
+	var yes bool
+	command := &cobra.Command{
+		Use: "delete (KIND NAME... | -f FILE|DIR|-)", Short: "Delete objects",
+		RunE: func(command *cobra.Command, args []string) error {
+			ctx := command.Context()
+			if (len(f.paths) == 0) == (len(args) == 0) || len(args) == 1 {
+				return fmt.Errorf("usage: %s", command.UseLine())
+			}
+			targets, err := a.targets(f, args)
+			if err != nil {
+				return err
+			}
+			labels, err := a.find(ctx, targets, len(f.paths) > 0)
+			if err == nil && !yes && len(labels) > 0 {
+				err = a.confirm(ctx, "Delete "+resource.ListUsers(labels)+"?")
+			}
+			if err != nil {
+				return err
+			}
+			return a.deleteTargets(ctx, targets, w.wait, w.timeout)
+		},
+	}
+	command.Flags().StringArrayVarP(&f.paths, "file", "f", nil, "a manifest, a directory of them, or - for standard input")
+	w.addFlags(command, "every shoot has gone")
+	command.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	return command
+}
+
+// targets are in the order in which they can be deleted.
+func (a *app) targets(f files, args []string) (targets []target, err error) {
+	if len(args) > 0 {
+		k, err := findKind(args[0])
+		if err != nil {
+			return nil, err
+		}
+		if !k.declared() {
+			return nil, fmt.Errorf("%s come and go with their shoot; `coppice replace machine` replaces one machine", strings.ToLower(k.plural))
+		}
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(args[1:]))) {
+			targets = append(targets, target{k, a.project, name})
+		}
+		return targets, nil
+	}
+	// Only names matter here.
+	documents, err := manifest.Load(f.paths, a.in, manifest.Options{Project: a.project, OnlyProject: a.projectGiven, Dropped: func(string) {}})
+	if err != nil {
+		return nil, err
+	}
+	for _, k := range kinds {
+		for _, document := range documents {
+			if object := document.Object; object.GetKind() == k.name {
+				targets = append(targets, target{k, resource.Project(object), object.GetMetadata().GetName()})
+			}
+		}
+	}
+	return targets, nil
+}
+
+// find returns the labels of the targets, so that a misspelt name shows before anything goes.
+// A file's objects may be missing, so that a deletion that was cut off can be repeated.
+func (a *app) find(ctx context.Context, targets []target, mayBeMissing bool) (labels []string, err error) {
+	var problems []error
+	for _, t := range targets {
+		object, err := t.kind.call(ctx, a, "Get", &corev1.GetRequest{Project: t.project, Name: t.name})
+		switch {
+		case err == nil:
+			labels = append(labels, t.kind.label(object.(resource.Object)))
+		case !fault.Is(err, codes.NotFound):
+			return nil, err
+		case mayBeMissing:
+			a.warn("%v", err)
+		default:
+			problems = append(problems, err)
+		}
+	}
+	return labels, errors.Join(problems...)
+}
+
+// deleteTargets waits for the shoots also if something that they may use is to follow them.
+func (a *app) deleteTargets(ctx context.Context, targets []target, wait bool, timeout time.Duration) error {
+	shoots := slices.DeleteFunc(slices.Clone(targets), func(t target) bool { return t.kind != shootKind })
+	goals := make([]*goal, len(shoots))
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i, t := range shoots {
+		group.Go(func() error {
+			uid, err := a.deleteOne(ctx, t)
+			if uid != "" {
+				goals[i] = &goal{project: t.project, name: t.name, uid: uid}
+			}
+			return err
+		})
+	}
+	err := group.Wait()
+	goals = slices.DeleteFunc(goals, func(g *goal) bool { return g == nil })
+	for _, g := range goals {
+		a.say("%s is being deleted", g)
+	}
+	if err == nil && (wait || len(shoots) < len(targets)) {
+		err = a.await(ctx, goals, timeout)
+	}
+	if err != nil {
+		return err
+	}
+	var problems []error
+	for _, t := range targets[len(shoots):] {
+		uid, err := a.deleteOne(ctx, t)
+		if problems = append(problems, err); uid != "" {
+			a.say("%s deleted", t)
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// deleteOne returns the UID of what it has deleted.
+func (a *app) deleteOne(ctx context.Context, t target) (string, error) {
+	object, err := t.kind.call(ctx, a, "Delete", &corev1.DeleteRequest{Project: t.project, Name: t.name, Confirm: true})
+	if err == nil {
+		return object.(resource.Object).GetMetadata().GetUid(), nil
+	}
+	if fault.Is(err, codes.NotFound) {
+		return "", nil
+	}
+	return "", err
+}

@@ -1,0 +1,106 @@
+package manifest
+
+import (
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// serverFields are in exports, and are the server's to set.
+var serverFields = []string{
+	"status", "metadata.uid", "metadata.etag", "metadata.generation", "metadata.creationTimestamp", "metadata.deletionTimestamp",
+	"metadata.deletionGracePeriodSeconds", "metadata.resourceVersion", "metadata.managedFields", "metadata.selfLink",
+	"metadata.finalizers", "metadata.ownerReferences",
+}
+
+var unsupportedKinds = []string{
+	"Quota", "ControllerDeployment", "NamespacedCloudProfile", "ExposureClass", "WorkloadIdentity", "InternalSecret",
+	"BackupBucket", "BackupEntry", "ManagedSeed", "Bastion", "Namespace", "ConfigMap",
+}
+
+// unsupported lists, by message, the fields that Gardener has and Coppice does not.
+var unsupported = map[protoreflect.Name]string{
+	"ObjectMeta":  "generateName",
+	"ProjectSpec": "owner createdBy members tolerations dualApprovalForDeletion",
+
+	"Secret":             "immutable",
+	"SecretBinding":      "quotas",
+	"CredentialsBinding": "quotas",
+
+	"CloudProfileSpec":  "providerConfig caBundle bastion limits machineCapabilities capabilities",
+	"MachineImageOffer": "updateStrategy",
+	"OfferedVersion":    "lifecycle architectures capabilityFlavors kubeletVersionConstraint inPlaceUpdates",
+	"Cri":               "containerRuntimes",
+	"MachineType":       "gpu storage capabilities machineControllerManager",
+	"VolumeType":        "class minSize",
+	"Region":            "labels accessRestrictions",
+	"Zone":              "unavailableMachineTypes unavailableVolumeTypes",
+
+	"SeedSpec":     "backup dns ingress volume accessRestrictions extensions resources",
+	"SeedProvider": "zones providerConfig",
+	"SeedNetworks": "nodes pods services blockCIDRs ipFamilies",
+	"SeedSettings": `excessCapacityReservation loadBalancerServices verticalPodAutoscaler dependencyWatchdog topologyAwareRouting
+		zoneSelection persistentVolumeClaimAutoscaler`,
+
+	"ControllerRegistrationSpec": "deployment",
+	"ControllerResource": `globallyEnabled autoEnable reconcileTimeout lifecycle workerlessSupported clusterCompatibility
+		continuousEndpointUpdate`,
+	"ControllerInstallationSpec": "deploymentRef shootRef",
+	"Reference":                  "resourceVersion uid",
+
+	"ShootSpec": `addons dns hibernation maintenance monitoring resources exposureClassName systemComponents controlPlane
+		schedulerName accessRestrictions`,
+	"Kubernetes":            "kubeAPIServer kubeScheduler verticalPodAutoscaler etcd enableStaticTokenKubeconfig allowPrivilegedContainers",
+	"KubeControllerManager": "featureGates horizontalPodAutoscaler podEvictionTimeout nodeCIDRMaskSizeIPv6",
+	"KubeProxy":             "featureGates",
+	"KubeletConfig": `featureGates cpuCFSQuota evictionMaxPodGracePeriod evictionMinimumReclaim evictionPressureTransitionPeriod
+		evictionSoft evictionSoftGracePeriod podPidsLimit failSwapOn systemReserved imageGCHighThresholdPercent
+		imageGCLowThresholdPercent imageMinimumGCAge imageMaximumGCAge maxParallelImagePulls memorySwap singleProcessOOMKill
+		imagePullCredentialsVerificationPolicy preloadedImagesVerificationAllowlist`,
+	"ClusterAutoscaler": `scaleDownDelayAfterDelete scaleDownDelayAfterFailure scaleDownGpuUtilizationThreshold scaleDownUnreadyTime
+		scanInterval expander maxNodeProvisionTime maxGracefulTerminationSeconds maxBinpackingTime ignoreTaints startupTaints
+		statusTaints newPodScaleUpDelay maxEmptyBulkDelete maxScaleDownParallelism maxDrainParallelism ignoreDaemonsetsUtilization
+		verbosity initialNodeGroupBackoffDuration maxNodeGroupBackoffDuration nodeGroupBackoffResetTimeout emitPerNodeGroupMetrics
+		autoscaling`,
+	"Provider":     "controlPlaneConfig workersSettings",
+	"WorkerPool":   "caBundle dataVolumes kubeletDataVolumeName sysctls priority controlPlane",
+	"Volume":       "name encrypted",
+	"MachineImage": "providerConfig",
+	"MachineTimeouts": `maxEvictRetries nodeConditions inPlaceUpdateTimeout disableHealthTimeout machinePreserveTimeout
+		autoPreserveFailedMachineMax`,
+}
+
+func unsupportedIn(message protoreflect.MessageDescriptor) []string {
+	return strings.Fields(unsupported[message.Name()])
+}
+
+// offSwitches are the fields that ask for nothing when false or 0. Elsewhere, as in `failSwapOn: false`, that is a request.
+var offSwitches = strings.Fields(`enabled supported gpu encrypted immutable kubernetesVersion machineImageVersion confineSpecUpdateRollout
+	enableAnonymousAuthentication enableStaticTokenKubeconfig globallyEnabled continuousEndpointUpdate disableHealthTimeout
+	singleProcessOOMKill ignoreDaemonsetsUtilization emitPerNodeGroupMetrics`)
+
+func isOff(node *yaml.Node) bool {
+	return slices.Contains([]string{"false", "no", "off", "0"}, strings.ToLower(node.Value))
+}
+
+// asksForNothing reports whether leaving a field out changes nothing.
+func (p *parser) asksForNothing(name string, node *yaml.Node, depth int) bool {
+	switch {
+	case isNull(node):
+		return true
+	case node.Kind == yaml.ScalarNode:
+		return node.Value == "" || (isOff(node) && slices.Contains(offSwitches, name))
+	case node.Kind == yaml.SequenceNode:
+		return len(node.Content) == 0
+	}
+	entries := p.entries(node, name, depth)
+	// Hibernation's schedules apply although it is not enabled now.
+	if isOff(lookup(entries, "enabled")) && name != "hibernation" {
+		return true
+	}
+	return !slices.ContainsFunc(entries, func(e entry) bool {
+		return e.key.Value != "apiVersion" && e.key.Value != "kind" && !p.asksForNothing(e.key.Value, e.value, depth+1)
+	})
+}

@@ -1,0 +1,69 @@
+package manifest
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agnivade/levenshtein"
+	"go.yaml.in/yaml/v3"
+
+	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	registryv1 "github.com/coppice-dev/coppice/gen/coppice/registry/v1"
+	"github.com/coppice-dev/coppice/services/platform/resource"
+)
+
+var kinds = map[string]struct {
+	example   resource.Object
+	inProject bool
+}{
+	"Project":                {&coordinatorv1.Project{}, false},
+	"CloudProfile":           {&coordinatorv1.CloudProfile{}, false},
+	"Seed":                   {&coordinatorv1.Seed{}, false},
+	"Secret":                 {&coordinatorv1.Secret{}, true},
+	"SecretBinding":          {&coordinatorv1.SecretBinding{}, true},
+	"CredentialsBinding":     {&coordinatorv1.CredentialsBinding{}, true},
+	"Shoot":                  {&coordinatorv1.Shoot{}, true},
+	"ControllerRegistration": {&registryv1.ControllerRegistration{}, false},
+	"ControllerInstallation": {&registryv1.ControllerInstallation{}, false},
+}
+
+func (p *parser) newObject(node, kind, version *yaml.Node) resource.Object {
+	known, ok := kinds[kind.Value]
+	switch {
+	case kind.Value == "":
+		p.fail(node, "kind", "is required")
+	case slices.Contains(unsupportedKinds, kind.Value):
+		p.drop(kind, "kind "+kind.Value)
+	case !ok:
+		p.fail(kind, "kind", "%.80q is unknown%s", kind.Value, suggest(kind.Value, slices.Sorted(maps.Keys(kinds))))
+	case !resource.Accepts(kind.Value, version.Value):
+		p.fail(node, "apiVersion", "must be %s or %s", resource.APIVersion, resource.GardenerVersion(kind.Value))
+	default:
+		return known.example.ProtoReflect().New().Interface().(resource.Object)
+	}
+	return nil
+}
+
+func (p *parser) placeInProject(node *yaml.Node) {
+	object := p.current.Object
+	meta, wanted := object.GetMetadata(), resource.Namespace(p.options.Project)
+	switch {
+	case meta == nil || !kinds[object.GetKind()].inProject:
+	case meta.GetNamespace() == "":
+		meta.Namespace = wanted
+	case p.options.OnlyProject && meta.GetNamespace() != wanted:
+		p.fail(node, "metadata.namespace", "%.80q is not project %s, which -p names", meta.GetNamespace(), p.options.Project)
+	}
+}
+
+// suggest words the nearest of the names, if one is near.
+func suggest(name string, names []string) string {
+	name = strings.ToLower(name[:min(len(name), 80)])
+	distance := func(other string) int { return levenshtein.ComputeDistance(name, strings.ToLower(other)) }
+	nearest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })
+	if distance(nearest) > max(len(nearest), len(name))*2/3 {
+		return "; the choices are " + strings.Join(names, ", ")
+	}
+	return "; did you mean " + nearest + "?"
+}

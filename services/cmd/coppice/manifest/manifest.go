@@ -1,0 +1,175 @@
+// Package manifest reads Coppice's and Gardener's manifests, and ignores nothing in silence.
+package manifest
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileBytes = 32 << 20
+
+// Options say how to read.
+type Options struct {
+	// Project is that of objects that name none.
+	Project string
+	// OnlyProject refuses objects that name another.
+	OnlyProject bool
+	// Dropped, if set, is told of Gardener's fields that Coppice lacks, which are otherwise errors.
+	Dropped func(place string)
+}
+
+// Load reads files, the manifests directly in directories, and for "-" standard input.
+func Load(paths []string, stdin io.Reader, options Options) (Documents, error) {
+	var all Documents
+	var problems []error
+	for _, path := range paths {
+		files, err := filesAt(path)
+		problems = append(problems, err)
+		for _, file := range files {
+			documents, err := loadFile(file, stdin, options)
+			all, problems = append(all, documents...), append(problems, err)
+		}
+	}
+	if err := errors.Join(problems...); err != nil {
+		return all, err
+	}
+	if len(all) == 0 {
+		return nil, fmt.Errorf("%s: no objects found", strings.Join(paths, ", "))
+	}
+	return all, nil
+}
+
+func filesAt(path string) ([]string, error) {
+	if info, err := os.Stat(path); path == "-" || err != nil || !info.IsDir() {
+		return []string{path}, nil //nolint:nilerr // opening it says what is wrong
+	}
+	entries, err := os.ReadDir(path)
+	var files []string
+	for _, entry := range entries {
+		name := strings.ToLower(entry.Name())
+		if !entry.IsDir() && !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name)) {
+			files = append(files, filepath.Join(path, entry.Name()))
+		}
+	}
+	return files, err
+}
+
+func loadFile(path string, stdin io.Reader, options Options) (Documents, error) {
+	name, source := "standard input", stdin
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		name, source = path, file
+	}
+	content, err := io.ReadAll(io.LimitReader(source, maxFileBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(content) > maxFileBytes {
+		return nil, fmt.Errorf("%s: larger than the limit of %d MiB", name, maxFileBytes>>20)
+	}
+	return Parse(name, content, options)
+}
+
+// Parse reads YAML or JSON. With an error it still returns the documents, as far as they could be read.
+func Parse(name string, content []byte, options Options) (Documents, error) {
+	p := &parser{file: name, options: options, budget: 100_000 + 10*len(content)}
+	for decoder := yaml.NewDecoder(bytes.NewReader(content)); ; {
+		var root yaml.Node
+		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return p.documents, errors.Join(p.err(), fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: ")))
+		}
+		p.document(root.Content[0], 0)
+	}
+	return p.documents, p.err()
+}
+
+// parser reads one file.
+type parser struct {
+	file    string
+	options Options
+	// budget is how many more nodes may be visited, which bounds what aliases expand to.
+	budget    int
+	documents Documents
+	// current is the document being read.
+	current     *Document
+	problems    []error
+	unsupported []string
+}
+
+func (p *parser) place(node *yaml.Node, path string) string {
+	return strings.TrimSuffix(fmt.Sprintf("%s:%d: %s", p.file, node.Line, path), ": ")
+}
+
+func (p *parser) fail(node *yaml.Node, path, format string, args ...any) {
+	const maxProblems = 200
+	if p.budget >= 0 && len(p.problems) < maxProblems {
+		p.problems = append(p.problems, fmt.Errorf("%s: %s", p.place(node, path), fmt.Sprintf(format, args...)))
+	}
+	if p.current != nil {
+		p.current.unread = append(p.current.unread, path)
+	}
+}
+
+func (p *parser) drop(node *yaml.Node, path string) {
+	if p.options.Dropped != nil {
+		p.options.Dropped(p.place(node, path))
+	} else {
+		p.unsupported = append(p.unsupported, p.place(node, path))
+	}
+}
+
+func (p *parser) err() error {
+	problems := p.problems
+	if p.budget < 0 {
+		problems = append(problems, fmt.Errorf("%s: nested too deeply, or its aliases expand too far", p.file))
+	}
+	if len(p.unsupported) > 0 {
+		problems = append(problems, fmt.Errorf("these are Gardener's, and Coppice lacks them; remove them, or pass --drop-unsupported:\n  %s",
+			strings.Join(p.unsupported, "\n  ")))
+	}
+	return errors.Join(problems...)
+}
+
+func (p *parser) document(node *yaml.Node, depth int) {
+	p.current = nil
+	if node = p.resolve(node, depth); isNull(node) {
+		return
+	}
+	if node.Kind == yaml.SequenceNode {
+		for _, item := range node.Content {
+			p.document(item, depth+1)
+		}
+		return
+	}
+	if node.Kind != yaml.MappingNode {
+		p.fail(node, "", "this is not an object with apiVersion and kind")
+		return
+	}
+	entries := p.entries(node, "", depth)
+	kind, items := lookup(entries, "kind"), lookup(entries, "items")
+	if items.Kind != 0 && (kind.Value == "" || strings.HasSuffix(kind.Value, "List")) {
+		p.document(items, depth+1)
+		return
+	}
+	if object := p.newObject(node, kind, lookup(entries, "apiVersion")); object != nil {
+		p.current = &Document{Object: object, file: p.file, lines: map[string]int{"": node.Line}}
+		p.fields(entries, object.ProtoReflect(), "", depth)
+		p.placeInProject(cmp.Or(lookup(entries, "metadata"), node))
+		p.documents = append(p.documents, p.current)
+	}
+}

@@ -1,0 +1,86 @@
+package manifest
+
+import (
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxDepth = 100
+
+// entry is a key of a mapping, and its value.
+type entry struct{ key, value *yaml.Node }
+
+func isNull(node *yaml.Node) bool { return node.Kind == 0 || node.ShortTag() == "!!null" }
+
+// resolve follows an alias, and charges the visit. Past a limit everything reads as null.
+func (p *parser) resolve(node *yaml.Node, depth int) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	if p.budget -= 1 + len(node.Value)/8; depth > maxDepth {
+		p.budget = -1
+	}
+	if p.budget < 0 {
+		return &yaml.Node{}
+	}
+	return node
+}
+
+// entries returns a mapping's own keys, and then those that it merges in with `<<`.
+func (p *parser) entries(node *yaml.Node, path string, depth int) []entry {
+	var entries, merged []entry
+	lines := map[string]int{}
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := p.resolve(pair[0], depth), p.resolve(pair[1], depth+1)
+		switch {
+		case key.ShortTag() == "!!merge":
+			sources := []*yaml.Node{value}
+			if value.Kind == yaml.SequenceNode {
+				sources = value.Content
+			}
+			for _, source := range sources {
+				if source = p.resolve(source, depth+1); p.expect(source, yaml.MappingNode, join(path, "<<")) {
+					merged = append(merged, p.entries(source, path, depth+1)...)
+				}
+			}
+		case key.Kind != yaml.ScalarNode:
+			p.fail(key, path, "a key must be plain text; is a template's {{ }} unfilled?")
+		case lines[key.Value] != 0:
+			p.fail(key, join(path, key.Value), "is given twice, first on line %d", lines[key.Value])
+		default:
+			entries, lines[key.Value] = append(entries, entry{key, value}), key.Line
+		}
+	}
+	for _, e := range merged {
+		if lines[e.key.Value] == 0 {
+			entries, lines[e.key.Value] = append(entries, e), e.key.Line
+		}
+	}
+	return entries
+}
+
+// lookup returns an empty node for a key that is not there.
+func lookup(entries []entry, key string) *yaml.Node {
+	for _, e := range entries {
+		if e.key.Value == key {
+			return e.value
+		}
+	}
+	return &yaml.Node{}
+}
+
+func join(path, name string) string {
+	if path == "" {
+		return name
+	}
+	return path + "." + name
+}
+
+func (p *parser) expect(node *yaml.Node, kind yaml.Kind, path string) bool {
+	names := map[yaml.Kind]string{yaml.MappingNode: "an object", yaml.SequenceNode: "a list", yaml.ScalarNode: "a single value"}
+	if node.Kind != kind {
+		p.fail(node, path, "must be %s, not %s", names[kind], names[node.Kind])
+	}
+	return node.Kind == kind
+}

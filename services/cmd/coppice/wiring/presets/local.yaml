@@ -1,0 +1,32 @@
+apiVersion: coppice.dev/v1
+kind: Project
+metadata: {name: dev}
+---
+apiVersion: coppice.dev/v1
+kind: Seed
+metadata: {name: $SEED}
+spec:
+  host: process
+  provider: {type: local, region: local}
+  networks:
+    shootDefaults: {nodes: 10.250.0.0/16, pods: 100.96.0.0/11, services: 100.64.0.0/16}
+  settings:
+    scheduling: {anyCloud: true}
+---
+apiVersion: coppice.dev/v1
+kind: CloudProfile
+metadata: {name: local}
+spec:
+  type: local
+  minReadySeconds: 3
+  kubernetes:
+    versions:
+      - {version: 1.34.3, classification: supported}
+      - {version: 1.34.0, classification: deprecated}
+      - {version: 1.33.4, classification: supported}
+  machineImages:
+    - {name: local, versions: [{version: 1.0.0}]}
+  machineTypes:
+    - {name: local, cpu: "2", memory: 8Gi, architecture: $ARCHITECTURE}
+  regions:
+    - {name: local, zones: [{name: a}, {name: b}, {name: c}]}

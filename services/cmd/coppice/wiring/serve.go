@@ -1,0 +1,116 @@
+package wiring
+
+import (
+	"context"
+	"net"
+	"slices"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/coppice-dev/coppice/services/platform/daemon"
+	"github.com/coppice-dev/coppice/services/platform/etcd"
+	"github.com/coppice-dev/coppice/services/platform/home"
+	"github.com/coppice-dev/coppice/services/platform/release"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+	"github.com/coppice-dev/coppice/services/platform/simcloud"
+	localmachines "github.com/coppice-dev/coppice/services/worker/provider/local"
+)
+
+// Serve runs one service, or home.All, until ctx ends. Shoots go on without it.
+func Serve(ctx context.Context, h *home.Home, selection string, log *zap.Logger) error {
+	var cleanups Cleanups
+	defer cleanups.Run()
+	unclaim, err := h.Claim(selection)
+	if err != nil {
+		return err
+	}
+	cleanups.Add(unclaim)
+	services := home.Selected(selection)
+	if slices.Contains(services, home.Worker) {
+		localmachines.Delegate()
+	}
+
+	environment := Environment{Home: h, Log: log, Listen: func(address string) (net.Listener, error) {
+		return new(net.ListenConfig).Listen(ctx, "tcp", address)
+	}}
+	if environment.Releases, err = release.Open(); err != nil {
+		return err
+	}
+	if environment.Etcd, err = openEtcd(ctx, h, slices.Contains(services, home.Registry), log, &cleanups); err != nil {
+		return err
+	}
+	if h.Config.Sim {
+		if environment.SimCloud, err = openSimCloud(ctx, h, slices.Contains(services, home.Infrastructure), &cleanups); err != nil {
+			return err
+		}
+	}
+	for _, name := range services {
+		stop, err := environment.Start(ctx, name)
+		if err != nil {
+			return err
+		}
+		cleanups.Add(stop)
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// openEtcd has the registry's process hold the embedded store, as every other service needs the registry anyway.
+func openEtcd(ctx context.Context, h *home.Home, withRegistry bool, log *zap.Logger, cleanups *Cleanups) (*clientv3.Client, error) {
+	config, log := h.Config.Store, log.Named("etcd")
+	if config.Embedded != "" && withRegistry {
+		member, err := etcd.Start(ctx, etcd.Config{
+			Dir: h.Path(home.StateDir, "store"), Address: config.Embedded, Retention: "1h", Log: log,
+			AuthorityFile: h.KeyFile("store-ca.crt"), CertificateFile: h.KeyFile("store.crt"), KeyFile: h.KeyFile("store.key"),
+		})
+		if err != nil {
+			return nil, err
+		}
+		cleanups.Add(member.Stop)
+		return member.Client(), nil
+	}
+	identity, err := h.StoreIdentity()
+	if err != nil {
+		return nil, err
+	}
+	endpoints := config.Endpoints
+	if config.Embedded != "" {
+		endpoints = []string{"https://" + config.Embedded}
+	}
+	log.Info("connecting to the store", zap.Strings("endpoints", endpoints))
+	client, err := clientv3.New(clientv3.Config{
+		Endpoints: endpoints, TLS: identity, DialOptions: []grpc.DialOption{rpc.Reconnect, grpc.WithNoProxy()},
+		Logger: log.WithOptions(zap.IncreaseLevel(zap.ErrorLevel)),
+	})
+	if err == nil {
+		cleanups.Add(func() { _ = client.Close() })
+	}
+	return client, err
+}
+
+// SimCloudDir is where the simulated cloud's process lives.
+func SimCloudDir(h *home.Home) string { return h.Path(home.StateDir, "sim-cloud") }
+
+// openSimCloud has the infrastructure service's process keep the cloud running.
+func openSimCloud(ctx context.Context, h *home.Home, supervise bool, cleanups *Cleanups) (*grpc.ClientConn, error) {
+	dir := SimCloudDir(h)
+	if supervise {
+		clouds, err := daemon.NewSupervisor(ctx, dir, ".", func(context.Context, string) ([]string, error) { return daemon.Command(simcloud.Role) })
+		if err != nil {
+			return nil, err
+		}
+		if err := clouds.Ensure(ctx, dir, struct{}{}); err != nil {
+			return nil, err
+		}
+		if _, err := clouds.AwaitReady(ctx, dir); err != nil {
+			return nil, err
+		}
+	}
+	conn, err := simcloud.Dial(dir)
+	if err == nil {
+		cleanups.Add(func() { _ = conn.Close() })
+	}
+	return conn, err
+}

@@ -1,0 +1,218 @@
+// Package wiring puts the services together with their back-ends, their store and their listeners.
+package wiring
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+
+	"github.com/coppice-dev/coppice/services/controlplane"
+	"github.com/coppice-dev/coppice/services/coordinator"
+	"github.com/coppice-dev/coppice/services/infrastructure"
+	"github.com/coppice-dev/coppice/services/platform/backend"
+	"github.com/coppice-dev/coppice/services/platform/home"
+	"github.com/coppice-dev/coppice/services/platform/release"
+	"github.com/coppice-dev/coppice/services/platform/rpc"
+	"github.com/coppice-dev/coppice/services/platform/store"
+	"github.com/coppice-dev/coppice/services/registry"
+	"github.com/coppice-dev/coppice/services/worker"
+)
+
+// Environment is what the services of one process share.
+type Environment struct {
+	Home     *home.Home
+	Etcd     *clientv3.Client
+	Releases *release.Cache
+	// SimCloud is nil without the simulated back-ends.
+	SimCloud grpc.ClientConnInterface
+	Listen   func(address string) (net.Listener, error)
+	// DialOptions apply to calls of other services and of outside back-ends.
+	DialOptions []grpc.DialOption
+	Log         *zap.Logger
+}
+
+type service interface {
+	Register(grpc.ServiceRegistrar)
+	Wait()
+}
+
+// Cleanups undoes, last first, what has been started.
+type Cleanups []func()
+
+// Add registers a cleanup.
+func (c *Cleanups) Add(cleanup func()) { *c = append(*c, cleanup) }
+
+// Run runs the cleanups.
+func (c *Cleanups) Run() {
+	for _, cleanup := range slices.Backward(*c) {
+		cleanup()
+	}
+	*c = nil
+}
+
+// starting is one service on its way up.
+type starting struct {
+	Environment
+	name     string
+	store    *store.Store
+	catalog  *backend.Catalog
+	cleanups Cleanups
+}
+
+// Start starts a service whole or not at all, and returns once it serves.
+func (e Environment) Start(ctx context.Context, name string) (stop func(), err error) {
+	s := &starting{Environment: e, name: name}
+	s.Log = e.Log.With(zap.String("service", name))
+	if err := s.start(ctx); err != nil {
+		s.cleanups.Run()
+		return nil, fmt.Errorf("start the %s service: %w", name, err)
+	}
+	return s.cleanups.Run, nil
+}
+
+func (s *starting) start(parent context.Context) error {
+	// Once started, a service ends only by its stop, so that services end in order.
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+	s.cleanups.Add(cancel)
+	defer context.AfterFunc(parent, cancel)()
+
+	listeners := s.Home.Config.Services[s.name]
+	listener, err := s.listen(listeners.GRPC)
+	if err != nil {
+		return err
+	}
+	server, err := s.newServer()
+	if err != nil {
+		return err
+	}
+	key, err := s.Home.MasterKey()
+	if err != nil {
+		return err
+	}
+	if s.store, err = store.Open(ctx, s.Etcd, s.name, key); err != nil {
+		return err
+	}
+	running, err := s.construct(ctx)
+	if err != nil {
+		return err
+	}
+	s.cleanups.Add(func() {
+		cancel()
+		running.Wait()
+	})
+	running.Register(server)
+	s.cleanups.Add(server.Stop)
+	go server.Serve(listener) //nolint:errcheck // retries what passes, and ends only with Stop
+	if listeners.Metrics != "" {
+		metrics, err := s.listen(listeners.Metrics)
+		if err != nil {
+			return err
+		}
+		s.cleanups.Add(func() { _ = server.Metrics.Close() })
+		go server.Metrics.ServeTLS(metrics, "", "") //nolint:errcheck // ends only with Close
+	}
+	if s.catalog != nil {
+		s.catalog.Announce(ctx)
+	}
+	s.Log.Info("serving", zap.String("address", listeners.GRPC))
+	return nil
+}
+
+func (s *starting) listen(address string) (net.Listener, error) {
+	listener, err := s.Listen(address)
+	if err == nil {
+		s.cleanups.Add(func() { _ = listener.Close() })
+	}
+	return listener, err
+}
+
+func (s *starting) newServer() (*rpc.Server, error) {
+	identity, err := s.Home.Identity(s.name)
+	if err != nil {
+		return nil, err
+	}
+	token, err := s.Home.Token()
+	if err != nil {
+		return nil, err
+	}
+	return rpc.NewServer(rpc.ServerConfig{TLS: identity, Token: token, Log: s.Log}), nil
+}
+
+func (s *starting) dial(address string) (*grpc.ClientConn, error) {
+	identity, err := s.Home.Identity(s.name)
+	if err != nil {
+		return nil, err
+	}
+	return rpc.Dial(address, identity, s.DialOptions...)
+}
+
+func (s *starting) connect(services ...string) (map[string]*grpc.ClientConn, error) {
+	conns := map[string]*grpc.ClientConn{}
+	for _, name := range services {
+		conn, err := s.dial(s.Home.Config.Services[name].GRPC)
+		if err != nil {
+			return nil, err
+		}
+		s.cleanups.Add(func() { _ = conn.Close() })
+		conns[name] = conn
+	}
+	return conns, nil
+}
+
+func (s *starting) construct(ctx context.Context) (service, error) {
+	switch s.name {
+	case home.Registry:
+		return registry.Start(ctx, registry.Config{Store: s.store, Log: s.Log})
+	case home.Coordinator:
+		conns, err := s.connect(home.Registry, home.Infrastructure, home.ControlPlane, home.Worker)
+		if err != nil {
+			return nil, err
+		}
+		presets, err := s.presets()
+		if err != nil {
+			return nil, err
+		}
+		return coordinator.Start(ctx, coordinator.Config{
+			Store: s.store, Presets: presets, Log: s.Log,
+			Registry: conns[home.Registry], Infrastructure: conns[home.Infrastructure], ControlPlane: conns[home.ControlPlane], Worker: conns[home.Worker],
+		})
+	}
+	if err := s.openCatalog(ctx); err != nil {
+		return nil, err
+	}
+	switch s.name {
+	case home.Infrastructure:
+		return infrastructure.Start(ctx, infrastructure.Config{Store: s.store, Backends: s.catalog, Log: s.Log})
+	case home.ControlPlane:
+		return controlplane.Start(ctx, controlplane.Config{Store: s.store, Backends: s.catalog, Log: s.Log})
+	default:
+		return worker.Start(ctx, worker.Config{Store: s.store, Backends: s.catalog, Connect: s.connectCluster, Log: s.Log})
+	}
+}
+
+func (s *starting) openCatalog(ctx context.Context) error {
+	builtins, err := s.Builtins(ctx, s.name)
+	if err != nil {
+		return err
+	}
+	conns, err := s.connect(home.Registry)
+	if err != nil {
+		return err
+	}
+	seeds := []string{s.Home.Config.Seed}
+	if s.SimCloud != nil {
+		seeds = append(seeds, backend.Sim)
+	}
+	s.catalog, err = backend.NewCatalog(backend.Config{
+		Service: s.name, Seeds: seeds, Builtins: builtins, Registry: conns[home.Registry], Dial: s.dial, Log: s.Log,
+	})
+	if err == nil {
+		s.cleanups.Add(s.catalog.Close)
+	}
+	return err
+}
