@@ -18,8 +18,8 @@ resources:
       - secretbox: {keys: [{name: key1, secret: %q}]}
 `
 
-// deployRequest holds the flags and files of a control plane, whichever host runs it.
-func deployRequest(r *record) (*providerv1.DeployRequest, error) {
+// DeployRequest holds the flags and files of a control plane, whichever host runs it.
+func DeployRequest(r *record) (*providerv1.DeployRequest, error) {
 	files := maps.Clone(r.GetKeys())
 	for _, unneeded := range []string{etcdCA + ".key", frontProxyCA + ".key", workerClient + ".crt", workerClient + ".key", encryptionKey} {
 		delete(files, unneeded)

@@ -80,7 +80,7 @@ func deploy(ctx context.Context, session *session, host providerv1.HostProviderS
 		if endpoint.GetHost() == "" || endpoint.GetNodeHost() == "" {
 			return errors.New("the host has reserved an endpoint without an address")
 		}
-		keys, err := newKeys(endpoint, r.GetSpec().GetNetworks())
+		keys, err := NewKeys(endpoint, r.GetSpec().GetNetworks())
 		if err != nil {
 			return err
 		}
@@ -91,7 +91,7 @@ func deploy(ctx context.Context, session *session, host providerv1.HostProviderS
 	if err := session.Working(description); err != nil {
 		return err
 	}
-	request, err := deployRequest(session.Record())
+	request, err := DeployRequest(session.Record())
 	if err == nil {
 		_, err = host.Deploy(ctx, request)
 	}

@@ -42,7 +42,8 @@ const (
 	kubeletClientCN = "coppice:apiserver"
 )
 
-func newKeys(endpoint *corev1.Endpoint, networks *corev1.Networks) (map[string][]byte, error) {
+// NewKeys returns all of a new control plane's certificates and keys, by file name.
+func NewKeys(endpoint *corev1.Endpoint, networks *corev1.Networks) (map[string][]byte, error) {
 	serviceAddress, err := kube.ServiceAddress(networks.GetServices(), 1)
 	if err != nil {
 		return nil, err

@@ -141,9 +141,9 @@ func (k *Kinds) schedule(change *resource.Change, s *shoot, p *profile) (*seed, 
 func (k *Kinds) refusal(change *resource.Change, s *shoot, p *profile, host *seed) string {
 	spec, providerType := host.GetSpec(), s.GetSpec().GetProvider().GetType()
 	scheduling := spec.GetSettings().GetScheduling()
-	if simulated := spec.GetHost() == backend.Sim; simulated && providerType != backend.Sim {
+	if simulated := spec.GetHost() == backend.Sim; simulated && !backend.Simulated(providerType) {
 		return "is only for simulated shoots"
-	} else if !simulated && providerType == backend.Sim {
+	} else if !simulated && backend.Simulated(providerType) {
 		return "is not for simulated shoots"
 	}
 	otherTypes := slices.Concat(p.GetSpec().GetSeedSelector().GetProviderTypes(), s.GetSpec().GetSeedSelector().GetProviderTypes())

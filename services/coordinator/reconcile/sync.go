@@ -167,7 +167,7 @@ func observe(current, s *shoot, secret *coordinatorv1.Secret) {
 		status.RetryCycleStartTime = nil
 	}
 	status.ObservedGeneration, status.ObservedSecretEtag = s.GetMetadata().GetGeneration(), secret.GetMetadata().GetEtag()
-	status.Simulated = s.GetSpec().GetProvider().GetType() == backend.Sim
+	status.Simulated = backend.Simulated(s.GetSpec().GetProvider().GetType())
 }
 
 func operationType(s *shoot) string {

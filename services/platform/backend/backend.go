@@ -35,6 +35,11 @@ const (
 // Sim is the type of the simulated back-ends, and the name of their seed and profile.
 const Sim = "sim"
 
+// Simulated is true of Sim, and of the types of outside back-ends that use the simulated cloud.
+func Simulated(providerType string) bool {
+	return providerType == Sim || strings.HasPrefix(providerType, Sim+"-")
+}
+
 // Name is a pair as messages write it.
 func Name(extension *corev1.ExtensionRef) string {
 	return extension.GetKind() + "/" + extension.GetType()

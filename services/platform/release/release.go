@@ -52,8 +52,11 @@ func Open() (*Cache, error) {
 	if micromamba, err := exec.LookPath("micromamba"); err == nil && mirror == "" {
 		return &Cache{dir, conda{micromamba}}, nil
 	}
-	return &Cache{dir, newOfficial(mirror)}, nil
+	return FromMirror(dir, mirror), nil
 }
+
+// FromMirror returns a cache that is filled from a mirror of the official releases, or with none from those themselves.
+func FromMirror(dir, mirror string) *Cache { return &Cache{dir, newOfficial(mirror)} }
 
 // Kubernetes returns the directory that has a version's programs.
 func (c *Cache) Kubernetes(ctx context.Context, version string) (string, error) {

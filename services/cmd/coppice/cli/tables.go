@@ -90,10 +90,11 @@ func joined[T any](items []T, text func(T) string) string {
 }
 
 func providerOf(s *v1.Shoot) string {
-	if s.GetSpec().GetProvider().GetType() == backend.Sim {
-		return "sim (simulated)"
+	provider := s.GetSpec().GetProvider().GetType()
+	if backend.Simulated(provider) {
+		provider += " (simulated)"
 	}
-	return s.GetSpec().GetProvider().GetType()
+	return provider
 }
 
 func shootRow(s *v1.Shoot) []string {
