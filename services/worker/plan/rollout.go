@@ -197,7 +197,7 @@ func (r *round) shrinkInProportion() {
 
 func (r *round) removeLeaving() {
 	for _, m := range r.live {
-		if !r.staying(m) && m.Phase == Pending {
+		if (!r.staying(m) && m.Phase == Pending) || (r.leaving[m.Name] == Surplus && m.Phase == Unknown) {
 			r.Remove[m.Name] = r.leaving[m.Name]
 		}
 	}

@@ -1,0 +1,133 @@
+// Package e2e tests the built program, with real Kubernetes.
+package e2e
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	imagev1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+
+	"github.com/coppice-dev/coppice/services/platform/localnet"
+	. "github.com/coppice-dev/coppice/test/harness"
+	"github.com/coppice-dev/coppice/test/sandbox"
+)
+
+func TestMain(m *testing.M) { sandbox.Main(m) }
+
+const appImage = "localhost/testapp:1"
+
+// loadApp packs the test program as an OCI archive, and gives it to a shoot.
+func loadApp(t *testing.T, c *sandbox.Coppice, shoot string) {
+	t.Helper()
+	program := Read(t, filepath.Join(c.Bin, "testapp"))
+	var layer bytes.Buffer
+	archive := tar.NewWriter(&layer)
+	NoError(t, archive.WriteHeader(&tar.Header{Name: "testapp", Mode: 0o755, Size: int64(len(program))}))
+	_, err := archive.Write([]byte(program))
+	NoError(t, errors.Join(err, archive.Close()))
+	image := Try(mutate.ConfigFile(mutate.MediaType(empty.Image, types.OCIManifestSchema1), &imagev1.ConfigFile{
+		OS: "linux", Architecture: runtime.GOARCH, RootFS: imagev1.RootFS{Type: "layers"}, Config: imagev1.Config{Entrypoint: []string{"/testapp"}},
+	})).Must(t)
+	image = Try(mutate.AppendLayers(image, static.NewLayer(layer.Bytes(), types.OCIUncompressedLayer))).Must(t)
+	dir := Try(layout.Write(t.TempDir(), empty.Index)).Must(t)
+	NoError(t, dir.AppendImage(image, layout.WithAnnotations(map[string]string{"io.containerd.image.name": appImage})))
+	c.Shell(fmt.Sprintf(`tar -C %s -cf "$HOME/app.tar" . && coppice image load %s "$HOME/app.tar"`, dir, shoot))
+}
+
+// webYAML is two servers on different nodes, behind the Service web. Each answers with its pod's name.
+const webYAML = `
+{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {selector: {app: web}, ports: [{port: 80, targetPort: 8080}]}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: web}
+spec:
+  replicas: 2
+  selector: {matchLabels: {app: web}}
+  template:
+    metadata: {labels: {app: web}}
+    spec:
+      terminationGracePeriodSeconds: 0
+      affinity: {podAntiAffinity: {requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: web}}}]}}
+      containers:
+        - name: web
+          image: ` + localnet.Image + `
+          command: [sh, -c, 'echo serving; hostname >/tmp/index.html; exec httpd -f -p 8080 -h /tmp']
+          resources: {limits: {memory: 64Mi}}
+`
+
+func startWeb(c *sandbox.Coppice) {
+	c.Feed(webYAML, "kubectl apply -f - && kubectl rollout status deployment/web")
+}
+
+// checkWeb has one of the two pods reach both by the Service's name, and reads its log.
+func checkWeb(t *testing.T, c *sandbox.Coppice) {
+	t.Helper()
+	pods := strings.Fields(c.Shell("kubectl get pods -l app=web -o jsonpath='{.items[*].metadata.name}'"))
+	Equal(t, len(pods), 2)
+	c.Until("kubectl exec "+pods[0]+" -- sh -c 'for i in $(seq 20); do wget -T 2 -qO- http://web; done'", pods...)
+	Equal(t, c.Shell("kubectl logs "+pods[1]), "serving")
+}
+
+// footprint lists all that a shoot could leave on the host, or change there.
+func footprint(t *testing.T, c *sandbox.Coppice) []string {
+	t.Helper()
+	lines := strings.Split(c.Shell(`
+		ip -o link; ip -o address; ip route show table all; cat /proc/self/mountinfo
+		grep -r . /proc/sys/net/ipv4/{ip_forward,conf/all} /proc/sys/net/bridge /proc/sys/vm/{overcommit_memory,panic_on_oom} /proc/sys/kernel/{panic,panic_on_oops}
+		cd "$COPPICE_HOME"; find state -mindepth 2 -not -path 'state/store/*'`), "\n")
+	lines = append(lines, rootShell(t, "nft list ruleset"))
+	for _, p := range sandbox.Processes(t) {
+		if namespace, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", p.PID)); err == nil && !strings.Contains(p.Command, "coppice serve") {
+			lines = append(lines, p.Command+" "+namespace)
+		}
+	}
+	return lines
+}
+
+func rootShell(t *testing.T, script string) string {
+	t.Helper()
+	output, err := exec.Command("sh", "-ec", script).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s\n%v\n%s", script, err, output)
+	}
+	return string(output)
+}
+
+// cgroupsOf returns the cgroups of a home's machines.
+func cgroupsOf(t *testing.T, c *sandbox.Coppice) (dirs []string) {
+	t.Helper()
+	for _, machine := range Try(filepath.Glob(filepath.Join(c.Home, "state/machines/*/*-*"))).Must(t) {
+		dirs = append(dirs, strings.Fields(rootShell(t, "find /sys/fs/cgroup -name 'coppice-"+filepath.Base(machine)+"' -prune 2>/dev/null || true"))...)
+	}
+	return dirs
+}
+
+// deleteAndCheck deletes every shoot, and requires the host to be as it was.
+func deleteAndCheck(t *testing.T, c *sandbox.Coppice, before []string, shoots string) {
+	t.Helper()
+	cgroups := cgroupsOf(t, c)
+	c.Shell("coppice delete shoot --yes --wait " + shoots)
+	Equal(t, footprint(t, c), before)
+	for _, dir := range cgroups {
+		if _, err := os.Stat(dir); err == nil {
+			t.Errorf("cgroup %s is left", dir)
+		}
+	}
+	for _, kind := range []string{"machines", "workers", "infrastructures", "controlplanes"} {
+		Contains(t, c.Shell("coppice get -A "+kind), "No "+kind+" found")
+	}
+}
