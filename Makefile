@@ -10,7 +10,7 @@ OLDER_KUBERNETES := 1.33.4 1.34.0
 BASELINE ?=
 BENCH ?= .
 
-.PHONY: build setup demo test test-setup bench lint generate
+.PHONY: build setup demo test test-setup test-race test-cgroup2 bench lint generate
 
 build:
 	go build -o bin/coppice ./services/cmd/coppice
@@ -30,6 +30,9 @@ test-setup: setup build .tools/grpcurl
 # One package at a time, so that real clusters have the processors to themselves.
 test: test-setup
 	go test -p 1 -count 1 -timeout 25m $(TESTFLAGS) ./...
+
+test-race:
+	CGO_ENABLED=1 go test -race -count 1 ./services/coordinator ./services/worker ./test/system
 
 bench: test-setup
 	$(if $(BASELINE),$(BASELINE)/setup.sh)

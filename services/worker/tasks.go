@@ -31,7 +31,13 @@ func (f *fleet) advance(ctx context.Context, now time.Time, m *machine) {
 	digest := m.pool.config.GetDigest()
 	switch phase := m.GetPhase(); {
 	case phase == plan.Pending && m.GetProviderId() == "" && m.condemned == "":
-		start((*task).provision, func() {})
+		// An earlier call that was cut off may have made a twin.
+		again := m.stored
+		start((*task).provision, func() {
+			if again {
+				f.sweepNow.Ring()
+			}
+		})
 	case f.connected.IsZero():
 	case m.phase() == plan.Terminating:
 		reason := m.condemned

@@ -45,7 +45,7 @@ func TestATwoNodeShoot(t *testing.T) {
 	Contains(t, c.Shell("coppice get machines --shoot twin"), "10.250.0.2")
 	c.Shell("kubectl run probe --image localhost/busybox:local && kubectl wait --for condition=Ready pod/probe")
 	c.Until("kubectl exec probe -- nslookup kubernetes.default.svc.cluster.local", "100.64.0.1")
-	c.Refused("", "kubectl exec probe -- wget -T 2 -qO- http://"+first)
+	c.Refused("", "kubectl exec probe -- timeout 5 wget -qO- http://"+first, "wget: can't connect")
 
 	deleteAndCheck(t, c, before, "demo twin")
 }
@@ -57,7 +57,7 @@ func checkEgress(t *testing.T, c *sandbox.Coppice) {
 	server.Start()
 	defer server.Close()
 	get := func(host string) string {
-		return fmt.Sprintf("kubectl exec deployment/web -- wget -T 3 -qO- http://%s:%d", host, server.Listener.Addr().(*net.TCPAddr).Port)
+		return fmt.Sprintf("kubectl exec deployment/web -- timeout 3 wget -qO- http://%s:%d", host, server.Listener.Addr().(*net.TCPAddr).Port)
 	}
 	Equal(t, c.Shell(get("192.0.2.1")), "outside")
 	c.Refused("", get("169.254.7.7"), "wget:")

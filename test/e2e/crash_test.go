@@ -59,7 +59,7 @@ func TestAShootSurvivesCrashes(t *testing.T) {
 	sandbox.Kill(t, sandbox.ProcessesOf(t, c.Home)...)
 	c.Feed(text, "coppice up; coppice apply -f - --wait")
 	Equal(t, c.Shell(listNodes), nodes)
-	c.Until("kubectl exec deployment/web -- wget -T 2 -qO- http://web", "web-")
+	c.Until("kubectl exec deployment/web -- timeout 2 wget -qO- http://web", "web-")
 
 	deleteAndCheck(t, c, before, "a")
 }

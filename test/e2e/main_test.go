@@ -44,7 +44,8 @@ func loadApp(t *testing.T, c *sandbox.Coppice, shoot string) {
 	image = Try(mutate.AppendLayers(image, static.NewLayer(layer.Bytes(), types.OCIUncompressedLayer))).Must(t)
 	dir := Try(layout.Write(t.TempDir(), empty.Index)).Must(t)
 	NoError(t, dir.AppendImage(image, layout.WithAnnotations(map[string]string{"io.containerd.image.name": appImage})))
-	c.Shell(fmt.Sprintf(`tar -C %s -cf "$HOME/app.tar" . && coppice image load %s "$HOME/app.tar"`, dir, shoot))
+	rootShell(t, fmt.Sprintf("tar -C %s -cf %s.tar . && chmod 644 %[2]s.tar", dir, c.Home))
+	c.Shell("coppice image load " + shoot + ` "$COPPICE_HOME.tar"`)
 }
 
 // webYAML is two servers on different nodes, behind the Service web. Each answers with its pod's name.
@@ -78,7 +79,7 @@ func checkWeb(t *testing.T, c *sandbox.Coppice) {
 	t.Helper()
 	pods := strings.Fields(c.Shell("kubectl get pods -l app=web -o jsonpath='{.items[*].metadata.name}'"))
 	Equal(t, len(pods), 2)
-	c.Until("kubectl exec "+pods[0]+" -- sh -c 'for i in $(seq 20); do wget -T 2 -qO- http://web; done'", pods...)
+	c.Until("kubectl exec "+pods[0]+" -- sh -c 'for i in $(seq 20); do timeout 2 wget -qO- http://web; done'", pods...)
 	Equal(t, c.Shell("kubectl logs "+pods[1]), "serving")
 }
 

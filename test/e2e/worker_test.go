@@ -50,7 +50,7 @@ func TestAnUpgradeFailsNoCall(t *testing.T) {
 	c.Feed(servedYAML, "kubectl apply -f - && kubectl rollout status deployment/app && kubectl -n kube-system rollout status deployment/coredns")
 	const onClientPool = `--overrides '{"spec": {"nodeSelector": {"worker.gardener.cloud/pool": "client"}}}'`
 	c.Shell("kubectl run probe --image localhost/busybox:local " + onClientPool)
-	c.Until("kubectl exec probe -- wget -T 2 -qO- http://app", "app-")
+	c.Until("kubectl exec probe -- timeout 2 wget -qO- http://app", "app-")
 	c.Shell("kubectl run client --image " + appImage + " " + onClientPool + " -- call http://app")
 	const listServers = "kubectl get pods -l app=app -o jsonpath='{.items[*].metadata.name}'"
 	old := strings.Fields(c.Shell(listServers))

@@ -38,7 +38,7 @@ func NewCoppice(t testing.TB) *Coppice {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			logs, _ := c.TryShell("", `coppice get shoots -A; find "$COPPICE_HOME" \( -name '*.log' -o -name '*.out' \) -not -path '*/pods/*' -type f -size +0 -exec tail -v -n 4 {} + | cut -c 1-400`)
+			logs, _ := c.TryShell("", `coppice get shoots -A; find "$COPPICE_HOME" \( -name '*.log' -o -name '*.out' \) -not -path '*/pods/*' -type f -size +0 -exec tail -v -n 3 {} + | cut -c 1-300`)
 			t.Log(logs)
 		}
 		if output, err := c.TryShell("", "coppice down --purge --yes"); err != nil {

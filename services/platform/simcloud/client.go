@@ -46,19 +46,24 @@ func NewClient(conn grpc.ClientConnInterface) Client {
 }
 
 // Ensure returns the oldest resource with the kind and tags of wanted, and creates it if there is none.
+// It looks again afterwards, as a create that was still under way when its caller died makes a twin.
 func (c Client) Ensure(ctx context.Context, wanted *simv1.Resource) (*simv1.Resource, error) {
-	found, err := c.List(ctx, &simv1.Filter{Kind: wanted.GetKind(), ShootUid: wanted.GetShootUid(), Uid: wanted.GetUid()}, grpc.WaitForReady(true))
-	if err != nil {
-		return nil, err
-	}
-	if len(found.GetItems()) == 0 {
-		return c.Create(ctx, wanted)
-	}
-	// A create that was still under way when its caller died may have made a twin.
-	for _, twin := range found.GetItems()[1:] {
-		if _, err := c.Delete(ctx, &simv1.Filter{Id: twin.GetId()}); err != nil {
+	filter := &simv1.Filter{Kind: wanted.GetKind(), ShootUid: wanted.GetShootUid(), Uid: wanted.GetUid()}
+	for {
+		found, err := c.List(ctx, filter, grpc.WaitForReady(true))
+		if err != nil {
+			return nil, err
+		}
+		if items := found.GetItems(); len(items) > 0 {
+			for _, twin := range items[1:] {
+				if _, err := c.Delete(ctx, &simv1.Filter{Id: twin.GetId()}); err != nil {
+					return nil, err
+				}
+			}
+			return items[0], nil
+		}
+		if _, err := c.Create(ctx, wanted); err != nil {
 			return nil, err
 		}
 	}
-	return found.GetItems()[0], nil
 }
