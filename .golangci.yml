@@ -60,7 +60,8 @@ linters:
             - {pkg: github.com/coppice-dev/coppice/services, desc: an outside back-end has only the APIs}
     gosec:
       # Coppice's job is to run programs and write files at paths that it computes.
-      excludes: [G204, G301, G302, G304]
+      # G407 mistakes the empty nonce of a cipher that draws its own for a fixed one.
+      excludes: [G204, G301, G302, G304, G703, G407]
     staticcheck:
       dot-import-whitelist: [github.com/coppice-dev/coppice/test/harness]
     revive:

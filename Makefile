@@ -17,6 +17,7 @@ build:
 
 setup:
 	@deploy/install-packages.sh $(PACKAGES)
+	@test -d /proc/sys/net/bridge || { echo 'Loading br_netfilter'; $$(test $$(id -u) = 0 || echo sudo) modprobe br_netfilter; }
 
 demo: setup build
 	@deploy/demo.sh $(KUBERNETES)
@@ -33,6 +34,10 @@ test: test-setup
 
 test-race:
 	CGO_ENABLED=1 go test -race -count 1 ./services/coordinator ./services/worker ./test/system
+
+test-cgroup2: test-setup
+	@deploy/install-packages.sh qemu-system-x86 cpio
+	test/cgroup2/boot.sh "$$(bin/coppice fetch $(KUBERNETES))"
 
 bench: test-setup
 	$(if $(BASELINE),$(BASELINE)/setup.sh)

@@ -142,13 +142,11 @@ func report(session *session, o observation) error {
 	}
 	switch {
 	case o.host.GetCrashing():
-		session.Fail(fault.Because(fault.RetryableDependencies, "%s", problems), conditions)
-		return nil
+		return session.Fail(fault.Because(fault.RetryableDependencies, "%s", problems), conditions)
 	case apiProblem != "":
 		return session.Progress("waiting for the API server", conditions)
 	case o.addons.err != nil:
-		session.Fail(o.addons.err, conditions)
-		return nil
+		return session.Fail(o.addons.err, conditions)
 	case problems != "":
 		return session.Progress(problems, conditions)
 	case !o.addons.installed:

@@ -38,7 +38,7 @@ func admitting(t *testing.T) *System {
 	return s
 }
 
-func paths(failure *fault.Error) []string {
+func paths(failure fault.Error) []string {
 	return Map(failure.Fields, func(field fault.Field) string { return field.Path })
 }
 

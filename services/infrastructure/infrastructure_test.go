@@ -80,9 +80,9 @@ func TestADeletionGoesOnAfterARestart(t *testing.T) {
 	s.Stop(home.Infrastructure)
 	s.SetFaults()
 	s.Start(home.Infrastructure)
-	Eventually(t, "the record goes", func() (error, bool) { //nolint:revive // the error is what was seen
-		_, err := s.Infrastructure.Get(t.Context(), Named("a"))
-		return err, fault.Is(err, codes.NotFound)
+	Eventually(t, "the record goes", func() (*v1.Infrastructure, bool) {
+		part, err := s.Infrastructure.Get(t.Context(), Named("a"))
+		return part, fault.Is(err, codes.NotFound)
 	})
 	Equal(t, len(s.InCloud(0)), 0)
 }

@@ -50,8 +50,7 @@ func (f *fleet) report() error {
 	}
 	switch {
 	case s.err != nil:
-		f.session.Fail(s.err, update)
-		return nil
+		return f.session.Fail(s.err, update)
 	case len(s.waiting) > 0:
 		return f.session.Progress(strings.Join(s.waiting, "; "), update)
 	default:

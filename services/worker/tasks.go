@@ -95,7 +95,7 @@ func (f *fleet) start(ctx context.Context, m *machine, work func(*task) error, d
 				done()
 			case !interrupted:
 				m.err, m.failures, m.retryAt = err, m.failures+1, time.Now().Add(m.backoff.Next())
-				if reason := fault.From(err).Reason; reason.Fatal() || reason == fault.RateLimited {
+				if fault.From(err).Reason.NeedsRest() {
 					m.retryAt = time.Now().Add(fatalPause)
 				}
 			}

@@ -6,9 +6,12 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/miekg/dns"
 
 	"github.com/coppice-dev/coppice/services/platform/pki"
 	. "github.com/coppice-dev/coppice/test/harness"
@@ -18,6 +21,7 @@ import (
 func TestATwoNodeShoot(t *testing.T) {
 	// These addresses exist only in the sandbox, and stand for the world outside.
 	rootShell(t, "ip address replace 192.0.2.1/32 dev lo; ip address replace 169.254.7.7/32 dev lo")
+	serveDNS(t)
 	c := sandbox.Up(t)
 	before := footprint(t, c)
 	c.Ready("demo", Read(t, Path("deploy/examples/demo.yaml")))
@@ -50,6 +54,23 @@ func TestATwoNodeShoot(t *testing.T) {
 	deleteAndCheck(t, c, before, "demo twin")
 }
 
+// serveDNS becomes the sandbox's resolver, on loopback as systemd's is, and knows only outside.test.
+func serveDNS(t *testing.T) {
+	t.Helper()
+	settings := filepath.Join(t.TempDir(), "resolv.conf")
+	NoError(t, os.WriteFile(settings, []byte("nameserver 127.0.0.53\n"), 0o644))
+	mountUntilCleanup(t, "--bind "+settings, "/etc/resolv.conf")
+	socket := Try(net.ListenPacket("udp", "127.0.0.53:53")).Must(t)
+	t.Cleanup(func() { _ = socket.Close() })
+	go dns.ActivateAndServe(nil, socket, dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { //nolint:errcheck // ends with the socket
+		reply := new(dns.Msg).SetReply(query)
+		if question := query.Question[0]; question.Name == "outside.test." && question.Qtype == dns.TypeA {
+			reply.Answer = []dns.RR{&dns.A{Hdr: dns.RR_Header{Name: question.Name, Rrtype: dns.TypeA, Class: dns.ClassINET}, A: net.ParseIP("192.0.2.1")}}
+		}
+		_ = w.WriteMsg(reply)
+	}))
+}
+
 func checkEgress(t *testing.T, c *sandbox.Coppice) {
 	t.Helper()
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "outside") }))
@@ -59,7 +80,7 @@ func checkEgress(t *testing.T, c *sandbox.Coppice) {
 	get := func(host string) string {
 		return fmt.Sprintf("kubectl exec deployment/web -- timeout 3 wget -qO- http://%s:%d", host, server.Listener.Addr().(*net.TCPAddr).Port)
 	}
-	Equal(t, c.Shell(get("192.0.2.1")), "outside")
+	Equal(t, c.Shell(get("outside.test")), "outside")
 	c.Refused("", get("169.254.7.7"), "wget:")
 	c.Refused("", get("241.0.0.2"), "wget:") // where slirp4netns would offer the host's loopback
 }

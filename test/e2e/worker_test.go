@@ -139,3 +139,38 @@ func TestADrainNamesWhatBlocksItAndEndsAtItsTimeout(t *testing.T) {
 	Lacks(t, c.Shell(listNodes), node)
 	Contains(t, Read(t, c.Home+"/logs/all.log"), "the drain timed out")
 }
+
+const claimYAML = `
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: data}, spec: {capacity: {storage: 1Mi}, accessModes: [ReadWriteOnce], hostPath: {path: /var/data}}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: stateful}
+spec:
+  containers: [{name: c, image: "localhost/busybox:local", volumeMounts: [{name: data, mountPath: /data}]}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data}}]
+`
+
+func TestAFailedRolloutIsRevertedAndALabelForcesADrain(t *testing.T) {
+	c := sandbox.Up(t)
+	good := ShootYAML("local", "a", PoolYAML("local", 1))
+	c.Ready("a", good)
+	node := c.Shell(listNodes)
+	c.Feed(claimYAML+"---"+strings.Replace(webYAML, "replicas: 2", "replicas: 1", 1), "kubectl apply -f -")
+
+	// A kubelet refuses to reserve more than there is.
+	c.Feed(ShootYAML("local", "a", PoolYAML("local", 1, "kubernetes: {kubelet: {kubeReserved: {memory: 1Pi}}}", "machineControllerManager: {machineCreationTimeout: 3s}")),
+		"coppice apply -f -")
+	c.Until("coppice describe shoot a", "did not join within 3s")
+	c.Ready("a", good)
+	Equal(t, c.Shell(listNodes), node)
+	Lacks(t, c.Shell("kubectl -n kube-system get secrets"), "bootstrap-token")
+
+	c.Shell("kubectl wait --for condition=Ready pods --all; kubectl create poddisruptionbudget strict --selector app=web --min-available 1")
+	c.Shell("coppice replace machine " + node)
+	c.Until("! kubectl get pod stateful && coppice get worker a", "budget strict")
+	c.Shell("kubectl label node " + node + " force-deletion=True")
+	c.Until("! kubectl get node " + node)
+}

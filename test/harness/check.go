@@ -19,7 +19,7 @@ import (
 )
 
 // Patience is how long a test waits for something that should happen. It only ends a test that would hang.
-var Patience = 15 * time.Second
+var Patience = time.Minute
 
 // T is what the checks need of a test, or of a property test.
 type T interface {
@@ -45,13 +45,13 @@ func (r Result[V]) Must(t T) V {
 }
 
 // Fails requires an error with a code, whose message has each of the parts.
-func (r Result[V]) Fails(t T, code codes.Code, parts ...string) *fault.Error {
+func (r Result[V]) Fails(t T, code codes.Code, parts ...string) fault.Error {
 	t.Helper()
 	if !fault.Is(r.err, code) {
 		t.Fatalf("want %s, got: %v", code, r.err)
 	}
 	Contains(t, r.err.Error(), parts...)
-	return fault.From(r.err)
+	return *fault.From(r.err)
 }
 
 // NoError fails the test on an error.

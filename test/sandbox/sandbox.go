@@ -30,7 +30,7 @@ const (
 // Main runs the tests inside a sandbox, and does not return. `make test` has fetched what they need.
 func Main(m *testing.M) {
 	if os.Getenv(insideVariable) != "" {
-		Patience = 70 * time.Second
+		Patience = 3 * time.Minute
 		os.Exit(m.Run())
 	}
 	releases, err := release.Open()

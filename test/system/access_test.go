@@ -85,7 +85,8 @@ func TestMetricsCountCallsAndNeedAnOperator(t *testing.T) {
 			return s.DialContext(ctx, address)
 		}}
 		url := "https://" + s.Home.Config.Services[home.Coordinator].Metrics + "/metrics"
-		response := Try(transport.RoundTrip(Try(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)).Must(t))).Must(t)
+		response, err := (&http.Client{Transport: transport}).Get(url)
+		NoError(t, err)
 		defer response.Body.Close()
 		return string(Try(io.ReadAll(response.Body)).Must(t))
 	}

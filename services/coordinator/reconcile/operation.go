@@ -190,7 +190,7 @@ func recordErrors(status *coordinatorv1.ShootStatus, states []flow.State) string
 			failure.Reason = cmp.Or(failure.Reason, fault.ConfigurationProblem)
 		}
 		status.LastErrors = append(status.LastErrors, &coordinatorv1.LastError{TaskId: state.Name, Description: failure.Message, Codes: failure.Reason.Codes()})
-		hopeless = hopeless || failure.Reason.Fatal() || failure.Reason == fault.RateLimited
+		hopeless = hopeless || failure.Reason.NeedsRest()
 	}
 	if hopeless {
 		return resource.Failed

@@ -20,10 +20,11 @@ const (
 	ResourcesDepleted     Reason = "ERR_INFRA_RESOURCES_DEPLETED"
 )
 
-// Fatal reports whether a person has to act.
-func (r Reason) Fatal() bool {
+// NeedsRest reports whether trying again soon is useless or harmful: a person has to act, or a limit has to pass.
+// Repeating a wrong password locks accounts, and repeating a throttled call prolongs the limit.
+func (r Reason) NeedsRest() bool {
 	switch r {
-	case Unauthenticated, Unauthorized, QuotaExceeded, Dependencies, ConfigurationProblem, ProblematicWebhook:
+	case Unauthenticated, Unauthorized, QuotaExceeded, Dependencies, ConfigurationProblem, ProblematicWebhook, RateLimited:
 		return true
 	default:
 		return false

@@ -52,15 +52,23 @@ func (h *Home) Claim(selection string) (release func(), err error) {
 			return nil, err
 		}
 	}
-	path := h.Path(pidFile(selection))
-	if err := renameio.WriteFile(path, []byte(strconv.Itoa(os.Getpid())+"\n"), 0o600); err != nil {
+	// Of several processes, coppice.pid names the one that started last.
+	pid, files := strconv.Itoa(os.Getpid())+"\n", []string{h.Path(pidFile(All)), h.Path(pidFile(selection))}
+	release = func() {
+		for _, file := range files {
+			if content, _ := os.ReadFile(file); string(content) == pid {
+				_ = os.Remove(file)
+			}
+		}
 		unlock()
-		return nil, err
 	}
-	return func() {
-		_ = os.Remove(path)
-		unlock()
-	}, nil
+	for _, file := range files {
+		if err := renameio.WriteFile(file, []byte(pid), 0o600); err != nil {
+			release()
+			return nil, err
+		}
+	}
+	return release, nil
 }
 
 // Running returns the process of each service that runs. It asks the kernel, as a PID file may be stale.

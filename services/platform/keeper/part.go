@@ -5,7 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/coppice-dev/coppice/services/platform/fault"
@@ -103,10 +102,7 @@ func (p *part[T]) run(ctx context.Context) {
 		}
 		pause := resync
 		if err != nil {
-			failure := session.Fail(err)
-			p.keeper.config.Log.Warn("reconcile failed", zap.String("shoot", p.key), zap.String("error", failure.Message))
-			// Repeating a wrong password locks accounts, and repeating a throttled call prolongs the limit.
-			if !failure.Reason.Fatal() && failure.Reason != fault.RateLimited {
+			if recorded := session.Fail(err) == nil; !recorded || !fault.From(err).Reason.NeedsRest() {
 				pause = backoff.Next()
 			}
 		}

@@ -30,7 +30,7 @@ func (s *Session[T]) Update(edit func(T)) error {
 
 // Progress says what is being waited for. Further edits go into the same write.
 func (s *Session[T]) Progress(description string, edits ...func(T)) error {
-	return s.report(resource.Processing, description, edits)
+	return s.report(resource.Processing, description, nil, edits)
 }
 
 // Working is Progress for a step that may find nothing to do: it leaves a settled state alone.
@@ -43,36 +43,34 @@ func (s *Session[T]) Working(description string) error {
 
 // Ready says that the desired state holds. Further edits go into the same write.
 func (s *Session[T]) Ready(edits ...func(T)) error {
-	return s.report(resource.Succeeded, "", edits)
+	return s.report(resource.Succeeded, "", nil, edits)
 }
 
-func (s *Session[T]) report(state, description string, edits []func(T)) error {
+func (s *Session[T]) report(state, description string, failure *fault.Error, edits []func(T)) error {
+	var reason fault.Reason
+	var err error
+	if failure != nil {
+		reason, err = failure.Reason, failure
+	}
 	return s.update(func(record T) {
-		setState(record, state, description, "")
+		setState(record, state, description, reason)
 		for _, edit := range edits {
 			edit(record)
 		}
-	}, func(v *view[T]) { v.reported, v.ready, v.err = true, state == resource.Succeeded, nil })
+	}, func(v *view[T]) { v.reported, v.ready, v.err = true, state == resource.Succeeded, err })
 }
 
-// Fail reports an error, and returns it as callers see it. The session may go on.
-func (s *Session[T]) Fail(err error, edits ...func(T)) *fault.Error {
-	failure := fault.From(err)
+// Fail reports an error. The session may go on. Further edits go into the same write.
+func (s *Session[T]) Fail(cause error, edits ...func(T)) error {
+	failure := fault.From(cause)
 	if holder, ok := any(s.Record()).(interface{ GetCredentials() *corev1.Credentials }); ok {
 		failure.Message = scrub(failure.Message, holder.GetCredentials())
 	}
 	failure.Message = strings.ToValidUTF8(failure.Message[:min(len(failure.Message), 8<<10)], "?")
-	found := func(v *view[T]) { v.reported, v.ready, v.err = true, false, failure }
-	if err := s.update(func(record T) {
-		setState(record, resource.Error, failure.Message, failure.Reason)
-		for _, edit := range edits {
-			edit(record)
-		}
-	}, found); err != nil && s.ctx.Err() == nil {
-		s.part.keeper.config.Log.Warn("cannot store an error", zap.Error(err))
-		s.part.view.Update(found)
+	if failure.Message != s.Record().GetStatus().GetDescription() {
+		s.part.keeper.config.Log.Warn("reconcile failed", zap.String("shoot", s.part.key), zap.String("error", failure.Message))
 	}
-	return failure
+	return s.report(resource.Error, failure.Message, failure, edits)
 }
 
 // scrub removes credentials that a back-end has quoted. Shorter values would match ordinary words.

@@ -24,7 +24,10 @@ import (
 const SystemComponentsLabel = "worker.gardener.cloud/system-components"
 
 // ManagedByLabel is Manager on what Coppice puts into a shoot.
-const ManagedByLabel, Manager = "app.kubernetes.io/managed-by", "coppice"
+const (
+	ManagedByLabel = "app.kubernetes.io/managed-by"
+	Manager        = "coppice"
+)
 
 // CNITemplate is the node file from which containerd makes the pod network's configuration.
 const CNITemplate = "/etc/cni/net.template"

@@ -16,7 +16,10 @@ import (
 const Bridge = "br0"
 
 // Egress is the range between a shoot's router and slirp4netns, which answers DNS at Resolver.
-const Egress, Resolver = "241.0.0.0/24", "241.0.0.3"
+const (
+	Egress   = "241.0.0.0/24"
+	Resolver = "241.0.0.3"
+)
 
 // Image is on every local machine. It holds BusyBox, and is also the pods' sandbox.
 const Image = "localhost/busybox:local"

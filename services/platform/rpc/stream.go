@@ -62,7 +62,7 @@ func Follow[E any, P Event[E]](ctx context.Context, call WatchCall[E], project, 
 		err := followOnce[E, P](ctx, call, request, watcher, backoff.Reset)
 		if fault.Is(err, codes.OutOfRange) {
 			request.ResumeToken = ""
-		} else if !fault.Is(err, codes.Unavailable) && !(fault.Is(err, codes.Canceled) && ctx.Err() == nil) {
+		} else if !fault.Is(err, codes.Unavailable) && !fault.Is(err, codes.Canceled) {
 			return err
 		}
 		if !retry.Sleep(ctx, backoff.Next()) {

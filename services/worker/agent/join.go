@@ -23,7 +23,10 @@ import (
 )
 
 // A node's user is UserPrefix and its name, in Group.
-const UserPrefix, Group = "system:node:", "system:nodes"
+const (
+	UserPrefix = "system:node:"
+	Group      = "system:nodes"
+)
 
 const (
 	certificateDir    = "/var/lib/kubelet/pki"

@@ -2,12 +2,15 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptrace"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,13 +41,16 @@ func refuse(w http.ResponseWriter, r *http.Request) {
 func call(url string) {
 	client := &http.Client{Timeout: 5 * time.Second, Transport: &http.Transport{DisableKeepAlives: true}}
 	for range time.Tick(20 * time.Millisecond) {
-		response, err := client.Get(url)
+		var resolved atomic.Bool
+		trace := &httptrace.ClientTrace{DNSDone: func(info httptrace.DNSDoneInfo) { resolved.Store(info.Err == nil) }}
+		request, _ := http.NewRequestWithContext(httptrace.WithClientTrace(context.Background(), trace), http.MethodGet, url, nil)
+		response, err := client.Do(request)
 		if err == nil {
 			_, err = io.Copy(os.Stdout, response.Body)
 			_ = response.Body.Close()
 		}
 		if err != nil {
-			fmt.Println("FAILED", time.Now().Format(time.StampMilli), err)
+			fmt.Println("FAILED", time.Now().Format(time.StampMilli), "resolved:", resolved.Load(), err)
 		}
 	}
 }

@@ -90,7 +90,7 @@ func (a *app) root() *cobra.Command {
 
 // group is a command that only holds others, and that fails on a name that it does not know.
 func group(name, short string, commands ...*cobra.Command) *cobra.Command {
-	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(command *cobra.Command, _ []string) error {
+	command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(*cobra.Command, []string) error {
 		return fmt.Errorf("%s needs a subcommand: see `coppice %s --help`", name, name)
 	}}
 	command.AddCommand(commands...)

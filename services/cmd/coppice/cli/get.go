@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
+	"github.com/coppice-dev/coppice/services/platform/fault"
 	"github.com/coppice-dev/coppice/services/platform/keeper"
 	"github.com/coppice-dev/coppice/services/platform/resource"
 	"github.com/coppice-dev/coppice/services/platform/rpc"
@@ -217,7 +218,7 @@ func (q *query) watch(ctx context.Context, present []proto.Message) error {
 		}
 		return q.encode([]proto.Message{c.object}, false)
 	}})
-	if ctx.Err() != nil {
+	if fault.Interrupted(ctx, err) {
 		return nil
 	}
 	return err

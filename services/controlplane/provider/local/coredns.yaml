@@ -23,7 +23,7 @@ data:
     .:8053 {
         errors
         health {
-            lameduck 3s
+            lameduck 6s
         }
         ready
         kubernetes cluster.local in-addr.arpa ip6.arpa {
@@ -78,7 +78,8 @@ spec:
           imagePullPolicy: Never
           command: [/opt/coredns/coredns, -conf, /etc/coredns/Corefile]
           resources: {requests: {cpu: 50m, memory: 32Mi}}
-          readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 5}
+          # It must fail well within the lameduck time: only then does kube-proxy drop the UDP flows to this pod.
+          readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 2}
           livenessProbe: {httpGet: {path: /health, port: 8080}, initialDelaySeconds: 60, timeoutSeconds: 5, failureThreshold: 5}
           securityContext:
             runAsUser: 65532

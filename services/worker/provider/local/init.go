@@ -77,7 +77,7 @@ func (b bootMessage) configureNetwork() error {
 }
 
 func (b bootMessage) writeFiles() error {
-	files := map[string]string{
+	files := map[string]string{ //nolint:gosec // /etc/passwd holds no password
 		"/etc/hosts":                            fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", b.Address, b.Name),
 		"/etc/resolv.conf":                      "nameserver " + localnet.Resolver + "\n",
 		"/etc/passwd":                           "root:x:0:0:root:/root:/bin/sh\n",

@@ -24,7 +24,10 @@ import (
 )
 
 // The internal commands that run Machine and Init.
-const MachineRole, InitRole = "machine", "machine-init"
+const (
+	MachineRole = "machine"
+	InitRole    = "machine-init"
+)
 
 // bootedFile names the instance of the router on whose network the machine last booted.
 const bootedFile = "booted"
