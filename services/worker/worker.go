@@ -148,6 +148,9 @@ func (s *Service) LoadImage(stream grpc.ClientStreamingServer[workerv1.ImageChun
 	if err != nil {
 		return err
 	}
+	if watch.Record.GetStatus().GetDeleting() {
+		return fault.New(codes.FailedPrecondition, "shoot %s is being deleted", first.GetShoot().GetName())
+	}
 	provider, err := s.provider(stream.Context(), watch.Record)
 	if err != nil {
 		return err

@@ -87,9 +87,8 @@ func (p *part[T]) restart() {
 func (p *part[T]) run(ctx context.Context) {
 	backoff := retry.Backoff{First: 250 * time.Millisecond, Max: 5 * time.Minute}
 	for ctx.Err() == nil {
-		session := &Session[T]{p, ctx}
-		record := session.Record()
-		if !store.Exists(record) {
+		session, record := &Session[T]{part: p, ctx: ctx}, p.view.Load().record
+		if session.record.Set(record); !store.Exists(record) {
 			return
 		}
 		started := time.Now()

@@ -10,18 +10,20 @@ import (
 
 	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
 	"github.com/coppice-dev/coppice/services/platform/fault"
+	"github.com/coppice-dev/coppice/services/platform/notify"
 	"github.com/coppice-dev/coppice/services/platform/resource"
 	"github.com/coppice-dev/coppice/services/platform/store"
 )
 
 // Session is one attempt at a desired state. Once a newer one has replaced it, it can no longer write.
 type Session[T Record] struct {
-	part *part[T]
-	ctx  context.Context
+	part   *part[T]
+	ctx    context.Context
+	record notify.Value[T]
 }
 
-// Record returns the stored record, which must not be edited.
-func (s *Session[T]) Record() T { return s.part.view.Load().record }
+// Record returns the record as this session has it, never with part of a newer desired state. It must not be edited.
+func (s *Session[T]) Record() T { return s.record.Load() }
 
 // Update edits the record.
 func (s *Session[T]) Update(edit func(T)) error {
@@ -96,6 +98,7 @@ func (s *Session[T]) update(edit func(T), found func(*view[T])) error {
 			return err
 		}
 		next.record = record
+		s.record.Set(record)
 	}
 	found(&next)
 	s.part.view.Set(next)

@@ -29,6 +29,12 @@ type Object interface {
 	GetMetadata() *corev1.ObjectMeta
 }
 
+// Metadata returns an object's metadata, after giving it some if it has none.
+func Metadata(object Object) *corev1.ObjectMeta {
+	message := object.ProtoReflect()
+	return message.Mutable(field(message, "metadata")).Message().Interface().(*corev1.ObjectMeta)
+}
+
 // Namespace is how manifests name a project.
 func Namespace(project string) string { return namespacePrefix + project }
 
@@ -66,10 +72,9 @@ func (k *Kind[T]) admitHeader(a *Admission, next, old T) {
 	message := next.ProtoReflect()
 	message.Set(field(message, "api_version"), protoreflect.ValueOfString(APIVersion))
 	message.Set(field(message, "kind"), protoreflect.ValueOfString(k.Name))
-	message.Mutable(field(message, "metadata"))
 	copyStatus(next, old)
 
-	meta, stored := next.GetMetadata(), old.GetMetadata()
+	meta, stored := Metadata(next), old.GetMetadata()
 	a.Check("metadata.name", meta.GetName(), validation.IsDNS1123Subdomain)
 	switch {
 	case !k.InProject && meta.GetNamespace() != "":

@@ -30,8 +30,9 @@ type Cloud struct {
 	byID     map[string]*simv1.Resource
 	indexes  map[string]map[string]bool
 	watchers map[string][]*watcher
-	created  int
-	writes   int32
+	// created counts on from the time of the start, so that no ID of an earlier cloud comes again.
+	created int64
+	writes  int32
 }
 
 type watcher struct {
@@ -42,7 +43,10 @@ type watcher struct {
 
 // New returns an empty cloud with no delays and no faults.
 func New() *Cloud {
-	return &Cloud{byID: map[string]*simv1.Resource{}, indexes: map[string]map[string]bool{}, watchers: map[string][]*watcher{}}
+	return &Cloud{
+		created: time.Now().UnixMicro(),
+		byID:    map[string]*simv1.Resource{}, indexes: map[string]map[string]bool{}, watchers: map[string][]*watcher{},
+	}
 }
 
 // Register adds the cloud's API to a server.
@@ -113,7 +117,7 @@ func (c *Cloud) Create(ctx context.Context, r *simv1.Resource) (*simv1.Resource,
 		c.created++
 		delay := c.settings.Load().GetStartDelay().AsDuration()
 		starts := effect != simv1.Effect_EFFECT_NEVER_START
-		r.Id, r.Started = fmt.Sprintf("sim-%08d", c.created), starts && delay == 0
+		r.Id, r.Started = fmt.Sprintf("sim-%x", c.created), starts && delay == 0
 		c.record(corev1.EventType_EVENT_TYPE_PUT, r)
 		if starts && delay > 0 {
 			time.AfterFunc(delay, func() {

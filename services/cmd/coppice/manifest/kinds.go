@@ -47,9 +47,9 @@ func (p *parser) newObject(node, kind, version *yaml.Node) resource.Object {
 
 func (p *parser) placeInProject(node *yaml.Node) {
 	object := p.current.Object
-	meta, wanted := object.GetMetadata(), resource.Namespace(p.options.Project)
+	meta, wanted := resource.Metadata(object), resource.Namespace(p.options.Project)
 	switch {
-	case meta == nil || !kinds[object.GetKind()].inProject:
+	case !kinds[object.GetKind()].inProject:
 	case meta.GetNamespace() == "":
 		meta.Namespace = wanted
 	case p.options.OnlyProject && meta.GetNamespace() != wanted:

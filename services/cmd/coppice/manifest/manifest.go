@@ -17,6 +17,8 @@ import (
 
 const maxFileBytes = 32 << 20
 
+var plainer = strings.NewReplacer("yaml: ", "", "cannot start any token", "cannot start any token, such as a tab or a backtick")
+
 // Options say how to read.
 type Options struct {
 	// Project is that of objects that name none.
@@ -91,7 +93,7 @@ func Parse(name string, content []byte, options Options) (Documents, error) {
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return p.documents, errors.Join(p.err(), fmt.Errorf("%s: %s", name, strings.TrimPrefix(err.Error(), "yaml: ")))
+			return p.documents, errors.Join(p.err(), fmt.Errorf("%s: %s", name, plainer.Replace(err.Error())))
 		}
 		p.document(root.Content[0], 0)
 	}
