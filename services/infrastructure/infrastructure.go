@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 
-	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
 	infrastructurev1 "github.com/coppice-dev/coppice/gen/coppice/infrastructure/v1"
 	providerv1 "github.com/coppice-dev/coppice/gen/coppice/provider/v1"
 	"github.com/coppice-dev/coppice/services/platform/backend"
@@ -39,13 +38,10 @@ type Service struct {
 // Start adopts the stored networks, and keeps them until ctx ends.
 func Start(ctx context.Context, config Config) (s *Service, err error) {
 	s = &Service{backends: config.Backends}
-	s.Source = resource.Source[*record]{Collection: store.Sealed[*record](config.Store, "infrastructure"), Name: "infrastructure", InProject: true}
-	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{
-		Records: s.Source, Keep: s.keep, Remove: s.remove, Log: config.Log,
-		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record {
-			return &record{Shoot: shoot, Status: status}
-		},
-	})
+	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{Store: config.Store, Keep: s.keep, Remove: s.remove, Log: config.Log})
+	if err == nil {
+		s.Source = s.keeper.Records
+	}
 	return s, err
 }
 

@@ -50,16 +50,11 @@ type Service struct {
 // Start adopts the stored machines, and keeps them until ctx ends.
 func Start(ctx context.Context, config Config) (s *Service, err error) {
 	s = &Service{config: config}
-	s.Source = resource.Source[*record]{Collection: store.Sealed[*record](config.Store, "worker"), Name: "worker", InProject: true}
-	s.machines.Source = resource.Source[*workerv1.Machine]{
-		Collection: store.Sealed[*workerv1.Machine](config.Store, "machine"), Name: "machine", InProject: true,
+	s.machines.Source = resource.NewSource[*workerv1.Machine](config.Store, resource.SecretInProject)
+	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{Store: config.Store, Keep: s.keep, Remove: s.remove, Log: config.Log})
+	if err == nil {
+		s.Source = s.keeper.Records
 	}
-	s.keeper, err = keeper.Start(ctx, keeper.Config[*record]{
-		Records: s.Source, Keep: s.keep, Remove: s.remove, Log: config.Log,
-		New: func(shoot *corev1.ShootRef, status *corev1.PartStatus) *record {
-			return &record{Shoot: shoot, Status: status}
-		},
-	})
 	return s, err
 }
 

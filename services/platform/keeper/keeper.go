@@ -4,6 +4,7 @@ package keeper
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,9 +35,7 @@ type Record interface {
 
 // Config is what is particular to a service.
 type Config[T Record] struct {
-	Records resource.Source[T]
-	// New returns a record with nothing but these two fields.
-	New func(*corev1.ShootRef, *corev1.PartStatus) T
+	Store *store.Store
 	// Keep makes the record true. It may go on watching until ctx ends; if it returns, it runs again later.
 	Keep func(ctx context.Context, s *Session[T]) error
 	// Remove takes away all that Keep may have made.
@@ -46,6 +45,9 @@ type Config[T Record] struct {
 
 // Keeper keeps the records of one service.
 type Keeper[T Record] struct {
+	// Records are sealed, as every part holds keys or credentials.
+	Records resource.Source[T]
+
 	config     Config[T]
 	ctx        context.Context
 	running    sync.WaitGroup
@@ -58,7 +60,8 @@ type Keeper[T Record] struct {
 // Start adopts the stored records. Sessions run until ctx ends.
 func Start[T Record](ctx context.Context, config Config[T]) (*Keeper[T], error) {
 	k := &Keeper[T]{config: config, ctx: ctx, tombstones: cache.NewExpiring(), parts: map[string]*part[T]{}}
-	records, err := config.Records.All(ctx, "")
+	k.Records = resource.NewSource[T](config.Store, resource.SecretInProject)
+	records, err := k.Records.All(ctx, "")
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +124,7 @@ func (k *Keeper[T]) Declare(ctx context.Context, shoot *corev1.ShootRef, edit fu
 	}
 	return p.declare(ctx, func(record T) (T, error) {
 		if !store.Exists(record) {
-			record = k.config.New(proto.CloneOf(shoot), &corev1.PartStatus{})
+			record = newRecord[T](shoot)
 		}
 		if stored := record.GetShoot(); stored.GetUid() != shoot.GetUid() {
 			return record, fault.New(codes.FailedPrecondition, "shoot %s has UID %s: delete that one first", stored.GetName(), stored.GetUid())
@@ -134,6 +137,14 @@ func (k *Keeper[T]) Declare(ctx context.Context, shoot *corev1.ShootRef, edit fu
 		}
 		return record, edit(record)
 	})
+}
+
+func newRecord[T Record](shoot *corev1.ShootRef) (record T) {
+	message := record.ProtoReflect().Type().New()
+	fields := message.Descriptor().Fields()
+	proto.Merge(message.Mutable(fields.ByName("shoot")).Message().Interface(), shoot)
+	message.Mutable(fields.ByName("status"))
+	return message.Interface().(T)
 }
 
 // Delete starts to remove the shoot's part, and shows send its progress until nothing is left.
@@ -174,7 +185,7 @@ func (k *Keeper[T]) Watch(shoot *corev1.ShootRef) (*Watch[T], error) {
 	defer k.unlock(p)
 	record := p.view.Load().record
 	if record.GetShoot().GetUid() != shoot.GetUid() {
-		return nil, fault.New(codes.NotFound, "shoot %s has no %s yet", shoot.GetName(), k.config.Records.Name)
+		return nil, fault.New(codes.NotFound, "shoot %s has no %s yet", shoot.GetName(), strings.ToLower(k.Records.Name))
 	}
 	return &Watch[T]{p, record}, nil
 }

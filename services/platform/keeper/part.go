@@ -63,7 +63,7 @@ func (p *part[T]) declare(ctx context.Context, edit func(T) (T, error)) (*Watch[
 func (p *part[T]) write(ctx context.Context, record T) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
-	return p.keeper.config.Records.Put(ctx, p.key, record)
+	return p.keeper.Records.Put(ctx, p.key, record)
 }
 
 // restart needs p.mu. The new goroutine waits for the old, so that two never act on one shoot.

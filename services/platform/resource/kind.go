@@ -26,25 +26,9 @@ type Kind[T Object] struct {
 	Written func(T)
 }
 
-// Scope says whether a kind's objects belong to projects, and whether they are secret.
-type Scope int
-
-// The scopes.
-const (
-	Global Scope = iota
-	InProject
-	SecretInProject
-)
-
-// NewKind returns a kind without rules, named after its message.
+// NewKind returns a kind without rules.
 func NewKind[T Object](s *store.Store, scope Scope) *Kind[T] {
-	var example T
-	name := string(example.ProtoReflect().Descriptor().Name())
-	collection := store.Plain[T]
-	if scope == SecretInProject {
-		collection = store.Sealed[T]
-	}
-	return &Kind[T]{Source: Source[T]{collection(s, strings.ToLower(name)), name, scope != Global}}
+	return &Kind[T]{Source: NewSource[T](s, scope)}
 }
 
 // Stored returns the objects of a project, or of all, as they were before the change. They must not be edited.

@@ -23,6 +23,27 @@ type Source[T proto.Message] struct {
 	InProject bool
 }
 
+// Scope says whether values belong to projects, and whether they are secret.
+type Scope int
+
+// The scopes.
+const (
+	Global Scope = iota
+	InProject
+	SecretInProject
+)
+
+// NewSource returns the collection that is named after T.
+func NewSource[T proto.Message](s *store.Store, scope Scope) Source[T] {
+	var example T
+	name := string(example.ProtoReflect().Descriptor().Name())
+	collection := store.Plain[T]
+	if scope == SecretInProject {
+		collection = store.Sealed[T]
+	}
+	return Source[T]{collection(s, strings.ToLower(name)), name, scope != Global}
+}
+
 // Key is where a value is stored. Kinds outside projects ignore the project.
 func (s Source[T]) Key(project, name string) string {
 	if !s.InProject {
