@@ -42,8 +42,9 @@ type fleet struct {
 	inbox   []func()
 	wake    notify.Bell
 
-	pools []*pool
-	// connected is since when the nodes have been watched without a break, or zero.
+	pools  []*pool
+	memory *memory
+	// connected is since when the nodes have been in view, short breaks aside, or zero while they are not.
 	connected time.Time
 	// lost says that the API server has been waited for, not merely not yet asked.
 	lost     bool
@@ -73,6 +74,7 @@ func (s *Service) keep(ctx context.Context, session *session) error {
 	if err != nil {
 		return err
 	}
+	defer f.disconnect()
 	defer f.cluster.Close()
 	defer f.running.Wait()
 	ctx, stop := context.WithCancel(ctx)
@@ -106,6 +108,7 @@ func (s *Service) newFleet(ctx context.Context, session *session) (f *fleet, err
 	f = &fleet{
 		service: s, session: session, spec: r.GetSpec(), account: account(r), machines: map[string]*machine{}, unpruned: true,
 		log:        s.config.Log.WithLazy(zap.String("shoot", r.GetShoot().GetProject()+"/"+r.GetShoot().GetName())),
+		memory:     s.memories.of(r.GetShoot().GetUid()),
 		cloudCalls: make(chan struct{}, parallelCloudCalls), sweepNow: notify.NewBell(), wake: notify.NewBell(),
 	}
 	byName := map[string]*pool{}
@@ -197,7 +200,8 @@ func (f *fleet) watchCluster(ctx context.Context) {
 						m.see(nodes[name])
 						m.admitted = false
 					}
-					nodes, f.connected, f.scaling.workload, f.scaling.stale = nil, time.Now(), workload, true
+					nodes, f.scaling.workload, f.scaling.stale = nil, workload, true
+					f.connect()
 				})
 			},
 			Machine: func(ctx context.Context, name string) (*workerv1.Machine, error) {
@@ -210,6 +214,9 @@ func (f *fleet) watchCluster(ctx context.Context) {
 		if err := f.cluster.Watch(ctx, observer); ctx.Err() == nil {
 			f.log.Info("the API server has gone", zap.Error(err))
 		}
-		f.post(func() { current, f.connected, f.lost = false, time.Time{}, true })
+		f.post(func() {
+			current, f.lost = false, true
+			f.disconnect()
+		})
 	})
 }

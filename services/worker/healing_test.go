@@ -1,6 +1,7 @@
 package worker_test
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -105,5 +106,17 @@ func TestTheSweepTakesOrphansAndTwinsButNoMachineInTheMaking(t *testing.T) {
 	Eventually(t, "the sweep is done", func() ([]string, bool) {
 		ids := Map(s.InCloud(machineKind), (*simv1.Resource).GetId)
 		return ids, slices.Equal(ids, want)
+	})
+}
+
+func TestFrequentReconcilesDoNotPutOffHealing(t *testing.T) {
+	s := New(t)
+	before := ready(s, PoolYAML("sim", 2, "machineControllerManager: {machineHealthTimeout: 1s}"))
+	s.SetDown(before[0].GetProviderId(), true)
+	generation := 0
+	awaitMachines(t, s, "it is replaced", func(machines []*v1.Machine) bool {
+		generation++
+		s.Apply(ShootYAML("sim", "a", PoolYAML("sim", 2, "machineControllerManager: {machineHealthTimeout: 1s}", fmt.Sprint("maxSurge: ", generation))))
+		return survivors(before, machines) == 1
 	})
 }

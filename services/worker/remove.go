@@ -12,6 +12,7 @@ import (
 // remove deletes every machine, and then whatever else the back-end finds under the shoot's UID.
 func (s *Service) remove(ctx context.Context, session *session) error {
 	r := session.Record()
+	s.memories.forget(r.GetShoot().GetUid())
 	provider, err := s.provider(ctx, r)
 	if err != nil {
 		return err

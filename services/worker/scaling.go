@@ -22,7 +22,6 @@ const (
 
 // scaling is the autoscaler's state.
 type scaling struct {
-	scaler   autoscale.Scaler
 	workload func() autoscale.Workload
 	// stale says that something has changed since the last decision.
 	stale         bool
@@ -46,7 +45,7 @@ func (f *fleet) autoscale(now time.Time) error {
 	if !s.stale || !f.due(now, s.last.Add(scaleRest)) {
 		return nil
 	}
-	decision := s.scaler.Decide(now, f.groups(), s.workload())
+	decision := f.memory.scaler.Decide(now, f.groups(), s.workload())
 	s.stale, s.last, s.revisit = false, now, decision.Revisit
 	f.due(now, s.revisit)
 	if len(decision.Grow)+len(decision.Remove) == 0 {

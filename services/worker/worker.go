@@ -45,6 +45,7 @@ type Service struct {
 	config   Config
 	machines resource.Reader[*workerv1.Machine, workerv1.MachineList, workerv1.MachineEvent]
 	keeper   *keeper.Keeper[*record]
+	memories memories
 }
 
 // Start adopts the stored machines, and keeps them until ctx ends.
