@@ -51,7 +51,7 @@ func TestEveryFaultIsReportedAtOnceAndNothingIsStored(t *testing.T) {
 	const pool = "spec.provider.workers[0]."
 	Equal(t, paths(failure), Map([]string{
 		"metadata.name", "spec.purpose", "spec.kubernetes.version",
-		pool + "name", pool + "maximum", pool + "maxUnavailable", pool + "machine.type", pool + "volume.size", pool + "zones[1]", pool + "zones[2]", pool + "maximum",
+		pool + "name", pool + "maximum", pool + "maxUnavailable", pool + "machine.type", pool + "volume.size", pool + "zones[1]", pool + "zones[2]",
 		"spec.networking.nodes", "spec.networking.pods", "spec.networking.services",
 	}, func(path string) string { return "objects[1]." + path }))
 	Lacks(t, s.Stored(), "/shoot/")
@@ -117,6 +117,7 @@ func TestRules(t *testing.T) {
 		{networking("pods: 10.1.0.0/16"), networking("pods: 10.2.0.0/16"), "cannot be changed"},
 		{with(""), version("1.33.0"), "between having workers and having none"},
 		{nil, with("", "kubernetes: {kubelet: {maxPods: 5}}"), "without workers"},
+		{nil, with(PoolYAML("sim", 1), "kubernetes: {kubelet: {kubeReserved: {memory: 900Gi}}}"), "leaves pods nothing of the 8Gi"},
 		{nil, with(PoolYAML("retired", 1)), "no longer usable"},
 		{nil, with(PoolYAML("sim", 0)), "some pool must allow system components"},
 		{nil, with(PoolYAML("sim", 1, "maxUnavailable: 101%")), "at most 100%"},
@@ -152,4 +153,17 @@ func TestBindings(t *testing.T) {
 	binding(`provider: {type: local}, secretRef: {name: a}`).Must(t)
 	binding(`provider: {type: local}, secretRef: {name: other}`).Fails(t, codes.InvalidArgument, "cannot be changed")
 	s.TryApply(ShootYAML("sim", "a", PoolYAML("sim", 1), "secretBindingName: b")).Fails(t, codes.InvalidArgument, "is for provider local")
+}
+
+func TestAPausedPoolDoesNotEscapeTheSkewRule(t *testing.T) {
+	s := New(t)
+	s.Apply(wideProfile)
+	paused := func(version string) string {
+		return ShootYAML("sim", "a", PoolYAML("sim", 1, "rolloutPaused: true"), "kubernetes: {version: "+version+"}")
+	}
+	for _, version := range []string{"1.29", "1.30", "1.31", "1.32"} {
+		s.Apply(paused(version))
+		s.AwaitReady("a")
+	}
+	s.TryApply(paused("1.33")).Fails(t, codes.InvalidArgument, "pool main still runs 1.29.0")
 }

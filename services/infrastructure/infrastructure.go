@@ -4,6 +4,7 @@ package infrastructure
 import (
 	"cmp"
 	"context"
+	"net/netip"
 	"strings"
 
 	"go.uber.org/zap"
@@ -55,6 +56,16 @@ func (s *Service) Wait() { s.keeper.Wait() }
 
 // Reconcile stores the desired network and streams progress until it exists.
 func (s *Service) Reconcile(request *infrastructurev1.ReconcileRequest, stream grpc.ServerStreamingServer[record]) error {
+	var faults fault.List
+	networks := request.GetSpec().GetNetworks()
+	for _, field := range [][2]string{{"nodes", networks.GetNodes()}, {"pods", networks.GetPods()}, {"services", networks.GetServices()}} {
+		if prefix, err := netip.ParsePrefix(field[1]); err != nil || !prefix.Addr().Is4() {
+			faults.Add("spec.networks."+field[0], "%.80q is not an IPv4 range such as 10.250.0.0/16", field[1])
+		}
+	}
+	if len(faults) > 0 {
+		return faults.Err()
+	}
 	watch, err := s.keeper.Declare(stream.Context(), request.GetShoot(), func(r *record) error {
 		if built := r.GetSpec().GetType(); built != "" && !strings.EqualFold(built, request.GetSpec().GetType()) {
 			return fault.New(codes.FailedPrecondition, "the infrastructure is of type %s, which cannot be changed", built)

@@ -18,7 +18,7 @@ func start(t *testing.T) (*System, *v1.ReconcileRequest) {
 	t.Helper()
 	return New(t, home.Registry, home.Infrastructure), &v1.ReconcileRequest{
 		Shoot:       Ref("a"),
-		Spec:        &v1.InfrastructureSpec{Type: "sim", Networks: &corev1.Networks{Nodes: "10.0.0.0/16"}},
+		Spec:        &v1.InfrastructureSpec{Type: "sim", Networks: &corev1.Networks{Nodes: "10.0.0.0/16", Pods: "10.1.0.0/16", Services: "10.2.0.0/16"}},
 		Credentials: &corev1.Credentials{Data: map[string][]byte{"password": []byte("planted-password")}},
 	}
 }
@@ -70,6 +70,8 @@ func TestStaleRequestsAreRefused(t *testing.T) {
 	Last(s.Infrastructure.Delete(t.Context(), &v1.DeleteRequest{Shoot: request.GetShoot()})).Must(t)
 	Last(s.Infrastructure.Reconcile(t.Context(), request)).Fails(t, codes.Aborted, "deleted")
 	Equal(t, len(s.InCloud(0)), 0)
+	request.Shoot.Generation++
+	Last(s.Infrastructure.Reconcile(t.Context(), request)).Must(t)
 }
 
 func TestADeletionGoesOnAfterARestart(t *testing.T) {
@@ -88,7 +90,10 @@ func TestADeletionGoesOnAfterARestart(t *testing.T) {
 }
 
 func TestABadRequestNamesEveryField(t *testing.T) {
-	s, _ := start(t)
+	s, request := start(t)
+	request.Spec.Networks = &corev1.Networks{Nodes: "banana"}
+	Last(s.Infrastructure.Reconcile(t.Context(), request)).Fails(t, codes.InvalidArgument, `spec.networks.nodes: "banana"`, "spec.networks.pods")
+	Lacks(t, s.Stored(), "/dev/a/")
 	Last(s.Infrastructure.Reconcile(t.Context(), &v1.ReconcileRequest{Shoot: &corev1.ShootRef{Uid: "../x"}, Spec: &v1.InfrastructureSpec{}})).
 		Fails(t, codes.InvalidArgument, "shoot.uid", "shoot.name", "spec.type", "spec.networks")
 }

@@ -74,7 +74,7 @@ func (f *fleet) planned(now time.Time, m *machine, unwanted bool) plan.Machine {
 	case planned.Phase == plan.Running:
 		planned.Available = f.due(now, since.Add(m.pool.GetMinReady().AsDuration()))
 	case planned.Phase == plan.Pending:
-		planned.Expired = f.due(now, f.joinDeadline(m))
+		planned.Expired, planned.Gone = f.due(now, f.joinDeadline(m)), m.vanished && m.node == nil
 	case planned.Phase == plan.Unknown && m.GetPhase() == plan.Unknown && m.problem != "":
 		planned.Expired = f.due(now, later(since, f.connected).Add(m.pool.GetHealthTimeout().AsDuration()))
 		planned.Gone = m.vanished

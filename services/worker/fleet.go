@@ -49,6 +49,7 @@ type fleet struct {
 	// lost says that the API server has been waited for, not merely not yet asked.
 	lost     bool
 	revisit  time.Time
+	swept    time.Time
 	machines map[string]*machine
 	// unpruned says that machines have gone since the record was last tidied.
 	unpruned bool
@@ -59,8 +60,10 @@ type fleet struct {
 type pool struct {
 	*workerv1.Pool
 	retired bool
-	hash    string
-	config  *nodev1.OperatingSystemConfig
+	// class is what new machines are made from; hash and config follow from it.
+	class  *workerv1.Class
+	hash   string
+	config *nodev1.OperatingSystemConfig
 	// machines are in the order of their creation.
 	machines []*machine
 	// settled is the plan's last verdict.
@@ -106,15 +109,16 @@ func (s *Service) keep(ctx context.Context, session *session) error {
 func (s *Service) newFleet(ctx context.Context, session *session) (f *fleet, err error) {
 	r := session.Record()
 	f = &fleet{
-		service: s, session: session, spec: r.GetSpec(), account: account(r), machines: map[string]*machine{}, unpruned: true,
+		service: s, session: session, spec: r.GetSpec(), account: account(r), machines: map[string]*machine{}, unpruned: true, swept: time.Now(),
 		log:        s.config.Log.WithLazy(zap.String("shoot", r.GetShoot().GetProject()+"/"+r.GetShoot().GetName())),
 		memory:     s.memories.of(r.GetShoot().GetUid()),
 		cloudCalls: make(chan struct{}, parallelCloudCalls), sweepNow: notify.NewBell(), wake: notify.NewBell(),
 	}
 	byName := map[string]*pool{}
 	for i, spec := range slices.Concat(f.spec.GetPools(), r.GetRetiredPools()) {
-		p := &pool{Pool: spec, retired: i >= len(f.spec.GetPools()), hash: plan.Hash(spec.GetClass(), f.spec.GetCluster())}
-		if p.config, err = nodeConfig(f.spec.GetCluster(), spec.GetClass()); err != nil {
+		class := plan.InForce(r, spec)
+		p := &pool{Pool: spec, retired: i >= len(f.spec.GetPools()), class: class, hash: plan.Hash(class, f.spec.GetCluster())}
+		if p.config, err = nodeConfig(f.spec.GetCluster(), class); err != nil {
 			return nil, err
 		}
 		f.pools, byName[spec.GetName()] = append(f.pools, p), p
@@ -174,6 +178,7 @@ func (f *fleet) pass(ctx context.Context) error {
 			f.advance(ctx, now, m)
 		}
 	}
+	f.watchSuspects(now)
 	return f.report()
 }
 
@@ -200,6 +205,7 @@ func (f *fleet) watchCluster(ctx context.Context) {
 						m.see(nodes[name])
 						m.admitted = false
 					}
+					f.forgetStrayNodes(ctx, nodes)
 					nodes, f.scaling.workload, f.scaling.stale = nil, workload, true
 					f.connect()
 				})

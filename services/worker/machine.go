@@ -32,6 +32,8 @@ type machine struct {
 	mislabelled bool
 
 	stored, admitted, vanished bool
+	// provisioned is when the cloud made it, as far as is known.
+	provisioned time.Time
 	// chosen says that the machine is next to be reconfigured; delivered is what it was last handed.
 	chosen    bool
 	delivered string
@@ -49,9 +51,9 @@ type machine struct {
 }
 
 func (f *fleet) adopt(p *pool, stored *workerv1.Machine) *machine {
-	class := cmp.Or(plan.Class(f.session.Record(), p.GetName(), stored.GetZone(), stored.GetClass()).GetClass(), p.GetClass())
+	class := cmp.Or(plan.Class(f.session.Record(), p.GetName(), stored.GetZone(), stored.GetClass()).GetClass(), p.class)
 	m := &machine{
-		Machine: stored, pool: p, class: class, metadata: metadataOf(f.spec, p.Pool, stored.GetZone(), class),
+		Machine: stored, provisioned: stored.GetCreationTimestamp().AsTime(), pool: p, class: class, metadata: metadataOf(f.spec, p.Pool, stored.GetZone(), class),
 		backoff: retry.Backoff{First: 50 * time.Millisecond, Max: 5 * time.Minute},
 	}
 	f.machines[m.GetName()], p.machines = m, append(p.machines, m)
@@ -71,21 +73,9 @@ func (f *fleet) newMachine(p *pool, zone string) *workerv1.Machine {
 	now := timestamppb.Now()
 	return &workerv1.Machine{
 		Name: name, Uid: uuid.NewString(), Project: shoot.GetProject(), Shoot: shoot.GetName(), Pool: p.GetName(), Zone: zone,
-		Class: f.classFor(p, zone), Phase: plan.Pending, PhaseTime: now, CreationTimestamp: now,
+		Class: p.hash, Phase: plan.Pending, PhaseTime: now, CreationTimestamp: now,
 		BootstrapToken: randomName(6) + "." + randomName(16),
 	}
-}
-
-// classFor is the pool's class. A paused pool is repaired with that of its oldest machine, as the new one may be why it is paused.
-func (f *fleet) classFor(p *pool, zone string) string {
-	if p.GetRolloutPaused() {
-		for _, m := range p.machines {
-			if plan.Class(f.session.Record(), p.GetName(), zone, m.GetClass()) != nil {
-				return m.GetClass()
-			}
-		}
-	}
-	return p.hash
 }
 
 func (m *machine) see(node *v1.Node) {

@@ -21,6 +21,8 @@ type summary struct {
 	// unhealthy says why not every node is Ready.
 	unhealthy string
 	err       error
+	// settled are the pools that are as they should be.
+	settled []*pool
 }
 
 func (f *fleet) report() error {
@@ -39,6 +41,11 @@ func (f *fleet) report() error {
 	}
 	update := func(r *record) {
 		resource.SetCondition(&r.Status.Conditions, resource.EveryNodeReady, resource.Truth(s.unhealthy == ""), s.unhealthy)
+		for _, p := range s.settled {
+			if !p.retired {
+				r.SettledClasses[p.GetName()] = p.class
+			}
+		}
 		if f.unpruned {
 			f.unpruned = false
 			records := make([]*workerv1.Machine, 0, len(f.machines))
@@ -88,11 +95,15 @@ func (s *summary) add(p *pool, r *record, downZones map[string]bool) {
 	}
 	s.err = cmp.Or(s.err, p.failure)
 	state := fmt.Sprintf("pool %s has %d of %d nodes ready", p.GetName(), ready, desired)
+	if ready > desired {
+		state = fmt.Sprintf("pool %s has %d nodes ready and needs %d", p.GetName(), ready, desired)
+	}
 	if _, unavailable := plan.Budget(p.GetMaxSurge(), p.GetMaxUnavailable(), int(desired)); !p.retired && ready < p.GetMinimum() &&
 		(ready == 0 || int(ready) < int(p.GetMinimum())-unavailable) {
 		s.unhealthy = cmp.Or(s.unhealthy, state)
 	}
 	if settled {
+		s.settled = append(s.settled, p)
 		return
 	}
 	if current < ready {

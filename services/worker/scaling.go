@@ -95,7 +95,7 @@ func (f *fleet) groups() []autoscale.Group {
 
 // template is a new node of a pool. Its room is that of a real one, or with none that of the machine type.
 func (f *fleet) template(p *pool, zone string) *v1.Node {
-	class := p.GetClass()
+	class := p.class
 	node, _ := metadataOf(f.spec, p.Pool, zone, class).On(&v1.Node{})
 	maps.Copy(node.Labels, map[string]string{v1.LabelOSStable: "linux", v1.LabelArchStable: class.GetArchitecture()})
 	for _, m := range p.machines {

@@ -34,7 +34,7 @@ func (f *fleet) advance(ctx context.Context, now time.Time, m *machine) {
 		// An earlier call that was cut off may have made a twin.
 		again := m.stored
 		start((*task).provision, func() {
-			if again {
+			if m.provisioned = time.Now(); again {
 				f.sweepNow.Ring()
 			}
 		})
@@ -52,7 +52,7 @@ func (f *fleet) advance(ctx context.Context, now time.Time, m *machine) {
 		seen := m.node
 		start(func(t *task) error { return f.cluster.Label(t.ctx, t.record, m.metadata) }, func() { m.mislabelled = m.mislabelled && m.node != seen })
 	case phase == plan.Pending && m.node != nil && m.problem == "":
-		start((*task).welcome, func() { m.pool.failure = nil })
+		start((*task).welcome, func() { m.pool.failure, m.vanished = nil, false })
 	case phase == plan.Running && m.problem != "":
 		problem := m.problem
 		start(func(t *task) error { return t.enter(plan.Unknown, problem) }, f.sweepNow.Ring)

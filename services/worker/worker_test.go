@@ -135,7 +135,7 @@ func TestAnOldMachineWaitsUntilItsSuccessorHasBeenReadyLongEnough(t *testing.T) 
 	s := New(t)
 	ready(s, PoolYAML("sim", 1))
 	s.Apply(ShootYAML("sim", "a", PoolYAML("sim-large", 1, "machineControllerManager: {minReadySeconds: 3600}")))
-	s.AwaitState("a", resource.Processing, "2 of 1 nodes ready")
+	s.AwaitState("a", resource.Processing, "2 nodes ready and needs 1")
 	Equal(t, phases(s.Machines("a")), map[string]int{"Running": 2})
 }
 
@@ -178,4 +178,39 @@ func TestARetiredPoolGoesAfterItsSuccessorServes(t *testing.T) {
 	Equal(t, history.extremes(), [2]int{3, 6})
 	Equal(t, types(s), map[string]int{"sim-large": 3})
 	Equal(t, []int{len(part(t, s).GetClasses()), len(part(t, s).GetRetiredPools())}, []int{1, 0})
+}
+
+func TestAPausedPoolGrowsWithWhatItLastRanWholly(t *testing.T) {
+	s := New(t)
+	ready(s, PoolYAML("sim", 2, "zones: [a]"), "kubernetes: {version: 1.34.0}")
+	s.SetFaults(&simv1.Fault{MachineType: "sim-large", Effect: simv1.Effect_EFFECT_NEVER_START})
+	s.Apply(ShootYAML("sim", "a", PoolYAML("sim-large", 2, "zones: [a]"), "kubernetes: {version: 1.34.3}"))
+	awaitMachines(t, s, "the rollout is stuck", func(machines []*v1.Machine) bool { return len(machines) == 3 })
+
+	machines := ready(s, PoolYAML("sim-large", 4, "zones: [a, b]", "rolloutPaused: true"))
+	Equal(t, types(s), map[string]int{"sim": 4})
+	Equal(t, Count(machines, (*v1.Machine).GetKubernetesVersion), map[string]int{"1.34.0": 4})
+}
+
+func TestAFailedUpgradeIsCalledOffByPinningThePool(t *testing.T) {
+	s := New(t)
+	before := ready(s, PoolYAML("sim", 2), "kubernetes: {version: 1.33.4}")
+	s.SetFaults(&simv1.Fault{Kind: machineKind, Effect: simv1.Effect_EFFECT_NEVER_START})
+	s.Apply(ShootYAML("sim", "a", PoolYAML("sim", 2), "kubernetes: {version: 1.34.3}"))
+	awaitMachines(t, s, "the rollout is stuck", func(machines []*v1.Machine) bool { return len(machines) == 3 })
+	pinned := PoolYAML("sim", 2, "kubernetes: {version: 1.33.4}")
+	Equal(t, ready(s, pinned), before)
+
+	s.SetFaults()
+	ready(s, PoolYAML("sim", 2))
+	s.TryApply(ShootYAML("sim", "a", pinned)).Fails(t, codes.InvalidArgument, "cannot go down")
+}
+
+func TestARemovedSettingReturnsToItsDefault(t *testing.T) {
+	s := New(t)
+	threshold := func(more ...string) float64 {
+		ready(s, PoolYAML("sim", 1, more...))
+		return part(t, s).GetSpec().GetPools()[0].GetScaleDown().GetUtilizationThreshold()
+	}
+	Equal(t, []float64{threshold("clusterAutoscaler: {scaleDownUtilizationThreshold: 0.1}"), threshold()}, []float64{0.1, 0.5})
 }

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
 	"github.com/coppice-dev/coppice/services/platform/home"
 	. "github.com/coppice-dev/coppice/test/harness"
 	"github.com/coppice-dev/coppice/test/sandbox"
@@ -63,6 +64,12 @@ func TestGrpcurlWithFiveProcesses(t *testing.T) {
 	Contains(t, output, `"missing"`, `"directory"`, `"deleting": true`)
 	Equal(t, strings.Count(output, `"phase": "Running"`), 3)
 	Equal(t, strings.Count(c.Shell("kubectl get nodes"), " Ready "), 3)
+
+	t.Log("a flow makes a deleted part again, and the old nodes go")
+	workers := c.Clients().Worker
+	Last(workers.Delete(t.Context(), &workerv1.DeleteRequest{Shoot: Try(workers.Get(t.Context(), Named("demo"))).Must(t).GetShoot()})).Must(t)
+	c.Shell("coppice up; sed 's/imum: 2/imum: 1/' deploy/examples/demo.yaml | coppice apply -f -")
+	c.Until("test $(kubectl get nodes -o name | wc -l) = 1 && kubectl get nodes", " Ready ")
 }
 
 func TestAnOutsideBackEnd(t *testing.T) {

@@ -88,7 +88,14 @@ func TestAKilledNodeIsReplaced(t *testing.T) {
 	startWeb(c)
 	nodes := strings.Fields(c.Shell(listNodes))
 	uid := c.Shell("coppice get machine " + nodes[0] + " -o yaml | sed -n 's/^uid: //p'")
-	sandbox.Kill(t, sandbox.ProcessesOf(t, uid)...)
+	machine := sandbox.ProcessesOf(t, uid)
+	sandbox.Kill(t, machine[0])
+	Eventually(t, "all of the machine ends with its hypervisor", func() ([]sandbox.Process, bool) {
+		left := slices.DeleteFunc(sandbox.Processes(t), func(p sandbox.Process) bool {
+			return !slices.ContainsFunc(machine, func(old sandbox.Process) bool { return old.PID == p.PID })
+		})
+		return left, len(left) == 0
+	})
 
 	c.Until("! kubectl get node " + nodes[0])
 	c.Until("test $(coppice get machines | grep -c Running) = 2 && coppice get shoot a", " healthy")
@@ -161,7 +168,7 @@ func TestAFailedRolloutIsRevertedAndALabelForcesADrain(t *testing.T) {
 	c.Feed(claimYAML+"---"+strings.Replace(webYAML, "replicas: 2", "replicas: 1", 1), "kubectl apply -f -")
 
 	// A kubelet refuses to reserve more than there is.
-	c.Feed(ShootYAML("local", "a", PoolYAML("local", 1, "kubernetes: {kubelet: {kubeReserved: {memory: 1Pi}}}", "machineControllerManager: {machineCreationTimeout: 3s}")),
+	c.Feed(ShootYAML("local", "a", PoolYAML("local", 1, "kubernetes: {kubelet: {kubeReserved: {ephemeralStorage: 1Pi}}}", "machineControllerManager: {machineCreationTimeout: 3s}")),
 		"coppice apply -f -")
 	c.Until("coppice describe shoot a", "did not join within 3s")
 	c.Ready("a", good)

@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	v1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	corev1 "github.com/coppice-dev/coppice/gen/coppice/core/v1"
 	"github.com/coppice-dev/coppice/services/platform/home"
 	"github.com/coppice-dev/coppice/services/platform/pki"
 	"github.com/coppice-dev/coppice/services/platform/rpc"
@@ -92,4 +93,18 @@ func TestMetricsCountCallsAndNeedAnOperator(t *testing.T) {
 	}
 	Contains(t, scrape(rpc.Operator), `grpc_server_handled_total{grpc_code="NotFound",grpc_method="Get",grpc_service="coppice.coordinator.v1.ProjectService",grpc_type="unary"} 1`)
 	Lacks(t, scrape(rpc.Extension), "grpc_server")
+}
+
+// panicking has every method of the API, and no implementation behind any.
+type panicking struct{ v1.ProjectServiceServer }
+
+func TestAPanicEndsOnlyItsCall(t *testing.T) {
+	s := New(t, home.Registry)
+	server := rpc.NewServer(rpc.ServerConfig{TLS: Try(s.Home.Identity(home.Coordinator)).Must(t), Log: s.Log})
+	v1.RegisterProjectServiceServer(server, panicking{})
+	go server.Serve(Try(s.Listen(s.Home.Config.Services[home.Coordinator].GRPC)).Must(t)) //nolint:errcheck // ends with Stop
+	defer server.Stop()
+	Try(s.Projects.Get(t.Context(), Named("a"))).Fails(t, codes.Internal, "the log has request")
+	Last(s.Projects.Watch(t.Context(), &corev1.WatchRequest{})).Fails(t, codes.Internal)
+	Contains(t, s.Logged(), "nil pointer")
 }

@@ -43,6 +43,26 @@ func checkKubelet(a *admission, path string, kubelet *corev1.KubeletConfig) {
 	checkThreshold(a, path+".evictionHard.nodeFSInodesFree", eviction.GetNodeFsInodesFree())
 }
 
+// checkRoom refuses to reserve all that a pool's machines have.
+func checkRoom(a *admission, path string, s *shoot, pool *workerPool, machine *coordinatorv1.MachineType) {
+	if path += ".kubernetes.kubelet"; pool.GetKubernetes().GetKubelet() == nil {
+		path = "spec.kubernetes.kubelet"
+	}
+	kubelet := PoolKubelet(s, pool)
+	check := func(field, size string, taken ...string) {
+		left, err := resource.ParseQuantity(size)
+		for _, text := range taken {
+			quantity, _ := resource.ParseQuantity(text) // a percentage or a fault takes nothing
+			left.Sub(quantity)
+		}
+		if err == nil && left.Sign() <= 0 {
+			a.Add(path+".kubeReserved."+field, "leaves pods nothing of the %s of machine type %q", size, machine.GetName())
+		}
+	}
+	check("cpu", machine.GetCpu(), kubelet.GetKubeReserved().GetCpu())
+	check("memory", machine.GetMemory(), kubelet.GetKubeReserved().GetMemory(), kubelet.GetEvictionHard().GetMemoryAvailable())
+}
+
 func checkThreshold(a *admission, path, value string) {
 	number, isPercentage := strings.CutSuffix(value, "%")
 	if !isPercentage {

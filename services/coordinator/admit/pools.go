@@ -58,6 +58,7 @@ func admitPools(a *admission, next, old *shoot, p *profile) {
 		}
 		admitSize(a, at, pool)
 		admitMachine(a, at, pool, before, p)
+		checkRoom(a, at, next, pool, Named(p.GetSpec().GetMachineTypes(), pool.GetMachine().GetType()))
 		admitVolume(a, at, pool, before, p)
 		checkZones(a, at+".zones", pool, before, Named(p.GetSpec().GetRegions(), next.GetSpec().GetRegion()))
 		admitNodeSettings(a, at, pool)
@@ -66,6 +67,7 @@ func admitPools(a *admission, next, old *shoot, p *profile) {
 		}
 	}
 	checkSystemPools(a, path, pools)
+	checkRunningSkew(a, next, old)
 }
 
 func admitSize(a *admission, path string, pool *workerPool) {
@@ -165,17 +167,25 @@ func checkZones(a *admission, path string, pool, before *workerPool, region *coo
 	}
 }
 
+func refuseOwnPrefix(a *admission, path, key string) {
+	if strings.HasPrefix(key, "coppice.dev/") {
+		a.Add(path, "coppice.dev/ is Coppice's own prefix")
+	}
+}
+
 func admitNodeSettings(a *admission, path string, pool *workerPool) {
 	a.Labels(path+".labels", pool.GetLabels())
 	a.Annotations(path+".annotations", pool.GetAnnotations())
 	for _, key := range slices.Sorted(maps.Keys(pool.GetAnnotations())) {
-		if strings.HasPrefix(key, "coppice.dev/") {
-			a.Add(path+".annotations["+key+"]", "coppice.dev/ is Coppice's own prefix")
-		}
+		refuseOwnPrefix(a, path+".annotations["+key+"]", key)
+	}
+	if _, set := pool.GetLabels()["kubernetes.io/hostname"]; set {
+		a.Add(path+".labels[kubernetes.io/hostname]", "is each node's own")
 	}
 	seen := map[string]bool{}
 	for i, taint := range pool.GetTaints() {
 		at := item(path+".taints", i)
+		refuseOwnPrefix(a, at+".key", taint.GetKey())
 		a.Check(at+".key", taint.GetKey(), validation.IsQualifiedName)
 		if taint.GetValue() != "" {
 			a.Check(at+".value", taint.GetValue(), validation.IsValidLabelValue)
@@ -213,15 +223,24 @@ func admitPoolVersion(a *admission, path string, next, old *shoot, pool, before 
 	case minorsAhead(controlPlane, own) > maxSkew:
 		a.Add(path, "cannot be more than %d minor versions below the control plane's %s", maxSkew, controlPlane)
 	default:
-		checkNotLower(a, path, own, inUse)
+		// A rollout that has not finished can be called off.
+		checkNotLower(a, path, own, cmp.Or(old.GetStatus().GetPoolVersions()[pool.GetName()], inUse))
+	}
+}
+
+// checkRunningSkew goes by the machines, which a paused or stuck rollout leaves behind their spec.
+func checkRunningSkew(a *admission, next, old *shoot) {
+	running := old.GetStatus().GetPoolVersions()
+	for _, pool := range slices.Sorted(maps.Keys(running)) {
+		if minorsAhead(next.GetSpec().GetKubernetes().GetVersion(), running[pool]) > maxSkew {
+			a.Add("spec.kubernetes.version", "pool %s still runs %s, more than %d minor versions below: upgrade it first", pool, running[pool], maxSkew)
+		}
 	}
 }
 
 // checkSystemPools requires room for system components in every zone that their pools span.
 func checkSystemPools(a *admission, path string, pools []*workerPool) {
-	zoneSet := func(pool *workerPool) string {
-		return strings.Join(slices.Sorted(slices.Values(pool.GetZones())), ", ")
-	}
+	distinct := func(pool *workerPool) []string { return slices.Compact(slices.Sorted(slices.Values(pool.GetZones()))) }
 	system := slices.DeleteFunc(slices.Clone(pools), func(pool *workerPool) bool {
 		return !pool.GetSystemComponents().GetAllow() || pool.GetMaximum() <= 0
 	})
@@ -230,9 +249,9 @@ func checkSystemPools(a *admission, path string, pools []*workerPool) {
 	}
 	for _, pool := range system {
 		if !slices.ContainsFunc(system, func(other *workerPool) bool {
-			return zoneSet(other) == zoneSet(pool) && int(other.GetMaximum()) >= len(other.GetZones())
+			return slices.Equal(distinct(other), distinct(pool)) && int(other.GetMaximum()) >= len(distinct(other))
 		}) {
-			a.Add(item(path, slices.Index(pools, pool))+".maximum", "must be at least %d, the number of zones, as the pool hosts system components", len(pool.GetZones()))
+			a.Add(item(path, slices.Index(pools, pool))+".maximum", "must be at least %d, the number of zones, as the pool hosts system components", len(distinct(pool)))
 		}
 	}
 }

@@ -103,7 +103,9 @@ func admitKubernetes(a *admission, next, old *shoot, p *profile) {
 	checkDuration(a, "spec.kubernetes.kubeControllerManager.nodeMonitorGracePeriod",
 		&ensure(&kubernetes.KubeControllerManager).NodeMonitorGracePeriod, "40s", 15*time.Second)
 	proxy := ensure(&kubernetes.KubeProxy)
-	orDefault(&proxy.Enabled, true)
+	if orDefault(&proxy.Enabled, true); !proxy.GetEnabled() {
+		a.Warn("without kube-proxy, Services and cluster DNS do not work, and the shoot is not ready, until you install another proxy in it")
+	}
 	a.OneOf("spec.kubernetes.kubeProxy.mode", &proxy.Mode, "NFTables", "IPTables")
 }
 

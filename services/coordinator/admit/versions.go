@@ -99,3 +99,14 @@ func minorsAhead(a, b string) int {
 	}
 	return minor(a) - minor(b)
 }
+
+// WithOldest returns versions, in which name has the older of its version and another.
+func WithOldest(versions map[string]string, name, version string) map[string]string {
+	if versions == nil {
+		versions = map[string]string{}
+	}
+	if known, ok := versions[name]; !ok || parseVersion(version).LessThan(parseVersion(known)) {
+		versions[name] = version
+	}
+	return versions
+}

@@ -104,7 +104,10 @@ func (o *operation) reconcileInfrastructure(ctx context.Context, progress func(s
 }
 
 func (o *operation) reconcileWorkers(ctx context.Context, progress func(string)) error {
-	_, err := follow(ctx, o.loop.clients.Worker.Reconcile, o.workerRequest(o.access.Load(), o.outputs), described[*workerv1.Worker](progress))
+	worker, err := follow(ctx, o.loop.clients.Worker.Reconcile, o.workerRequest(o.access.Load(), o.outputs), described[*workerv1.Worker](progress))
+	if err == nil {
+		o.worker.Store(worker)
+	}
 	return err
 }
 

@@ -104,6 +104,9 @@ func (h *health) reported(of part, uid, name string) (condition *corev1.Conditio
 			condition = nil
 		case condition == nil:
 			condition = &corev1.Condition{Status: resource.Unknown, Message: "not checked yet"}
+			if _, exists := f.conditions[uid]; !exists {
+				condition.Message = "the " + string(of) + " service has nothing of this shoot; a flow makes it"
+			}
 		}
 	})
 	return condition

@@ -14,6 +14,8 @@ import (
 
 	controlplanev1 "github.com/coppice-dev/coppice/gen/coppice/controlplane/v1"
 	coordinatorv1 "github.com/coppice-dev/coppice/gen/coppice/coordinator/v1"
+	workerv1 "github.com/coppice-dev/coppice/gen/coppice/worker/v1"
+	"github.com/coppice-dev/coppice/services/coordinator/admit"
 	"github.com/coppice-dev/coppice/services/platform/fault"
 	"github.com/coppice-dev/coppice/services/platform/flow"
 	"github.com/coppice-dev/coppice/services/platform/kube"
@@ -42,6 +44,8 @@ type operation struct {
 	// access and outputs pass from step to step.
 	access  atomic.Pointer[controlplanev1.Access]
 	outputs map[string]string
+	// worker is set once the machines are as they should be.
+	worker atomic.Pointer[workerv1.Worker]
 }
 
 func (o *operation) isFor(s *shoot, secret *coordinatorv1.Secret) bool {
@@ -65,6 +69,9 @@ func (l *Loop) startOperation(ctx context.Context, in inputs) error {
 		status := current.GetStatus()
 		status.TechnicalId, status.MissingExtensions = resource.TechnicalID(resource.Project(s), s.GetMetadata().GetName()), nil
 		status.KubernetesVersion = cmp.Or(status.GetKubernetesVersion(), s.GetSpec().GetKubernetes().GetVersion())
+		for _, pool := range s.GetSpec().GetProvider().GetWorkers() {
+			status.PoolVersions = admit.WithOldest(status.GetPoolVersions(), pool.GetName(), admit.PoolVersion(s, pool))
+		}
 		o.describe(current, pending)
 	}); err != nil {
 		return err
@@ -140,6 +147,12 @@ func (o *operation) describe(current *shoot, states []flow.State) {
 			if done++; state.Name == controlPlaneStep && o.kind != remove {
 				status.KubernetesVersion = o.shoot.GetSpec().GetKubernetes().GetVersion()
 			}
+		}
+	}
+	if worker := o.worker.Load(); worker != nil {
+		status.PoolVersions = nil
+		for _, class := range worker.GetClasses() {
+			status.PoolVersions = admit.WithOldest(status.GetPoolVersions(), class.GetPool(), class.GetClass().GetKubernetesVersion())
 		}
 	}
 	if access := o.access.Load(); access != nil {

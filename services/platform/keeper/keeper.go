@@ -119,8 +119,8 @@ func (k *Keeper[T]) unlock(p *part[T]) {
 func (k *Keeper[T]) Declare(ctx context.Context, shoot *corev1.ShootRef, edit func(T) error) (*Watch[T], error) {
 	p := k.lock(shoot)
 	defer k.unlock(p)
-	if _, deleted := k.tombstones.Get(shoot.GetUid()); deleted {
-		return nil, fault.New(codes.Aborted, "shoot %s has been deleted", shoot.GetName())
+	if generation, deleted := k.tombstones.Get(shoot.GetUid()); deleted && shoot.GetGeneration() <= generation.(int32) {
+		return nil, fault.New(codes.Aborted, "this part of shoot %s was deleted at generation %d, and only a later one makes it again", shoot.GetName(), generation)
 	}
 	return p.declare(ctx, func(record T) (T, error) {
 		if !store.Exists(record) {
@@ -160,7 +160,7 @@ func (k *Keeper[T]) startDelete(ctx context.Context, shoot *corev1.ShootRef, edi
 	p := k.lock(shoot)
 	defer k.unlock(p)
 	if p.view.Load().record.GetShoot().GetUid() != shoot.GetUid() {
-		k.tombstones.Set(shoot.GetUid(), nil, tombstoneLifetime)
+		k.tombstones.Set(shoot.GetUid(), shoot.GetGeneration(), tombstoneLifetime)
 		return nil, nil
 	}
 	return p.declare(ctx, func(record T) (T, error) {

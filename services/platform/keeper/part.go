@@ -124,7 +124,8 @@ func (p *part[T]) attempt(ctx context.Context, session *Session[T], deleting boo
 	if err := p.write(ctx, gone); err != nil {
 		return err
 	}
-	p.keeper.tombstones.Set(session.Record().GetShoot().GetUid(), nil, tombstoneLifetime)
+	shoot := session.Record().GetShoot()
+	p.keeper.tombstones.Set(shoot.GetUid(), shoot.GetGeneration(), tombstoneLifetime)
 	p.view.Set(view[T]{reported: true})
 	p.cancel()
 	return nil

@@ -42,6 +42,8 @@ func (s Server[T, L, E]) Create(ctx context.Context, object T) (T, error) {
 func (s Server[T, L, E]) Update(ctx context.Context, object T) (T, error) {
 	return s.put(ctx, object, func(old T) error {
 		switch etag := object.GetMetadata().GetEtag(); {
+		case object.GetMetadata().GetName() == "":
+			return fault.List{{Path: "metadata.name", Problem: "is required"}}.Err()
 		case !store.Exists(old):
 			return s.kind.notFound(Project(object), object.GetMetadata().GetName())
 		case etag == "":

@@ -71,9 +71,9 @@ func (k kubernetes) Drain(ctx context.Context, machine *workerv1.Machine, deadli
 	var reason forcedError
 	switch {
 	case err != nil && errors.As(context.Cause(gently), &reason):
-		return string(reason), d.deleteAll(ctx)
+		return d.deleteAll(ctx, string(reason))
 	case err == nil && d.unreachable():
-		return "its kubelet does not answer", d.deleteAll(ctx)
+		return d.deleteAll(ctx, "its kubelet does not answer")
 	default:
 		return "", err
 	}
@@ -248,10 +248,10 @@ func (d *drainer) awaitDetach(ctx context.Context, pod v1.Pod) {
 
 // deleteAll asks pods to end, whatever their budgets say. Their records stay until the machine has
 // gone, so that no StatefulSet starts a pod's successor while it may still run.
-func (d *drainer) deleteAll(ctx context.Context) error {
+func (d *drainer) deleteAll(ctx context.Context, reason string) (forced string, err error) {
 	pods, err := d.podsToRemove(ctx)
 	for _, pod := range pods {
-		err = errors.Join(err, unlessGone(d.helper(ctx).DeletePod(pod)))
+		forced, err = reason, errors.Join(err, unlessGone(d.helper(ctx).DeletePod(pod)))
 	}
-	return err
+	return forced, err
 }

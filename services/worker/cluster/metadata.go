@@ -28,6 +28,9 @@ type managed struct {
 	Taints      []string `json:"taints,omitempty"`
 }
 
+// Ours reports whether a node has been labelled by Coppice.
+func Ours(node *v1.Node) bool { return node != nil && node.Annotations[managedAnnotation] != "" }
+
 func taintID(taint v1.Taint) string { return taint.Key + ":" + string(taint.Effect) }
 
 // On returns a shallow copy of node with the metadata, and reports whether that differs from node.

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,22 +17,28 @@ func Zones(pool *workerv1.Pool) []string {
 	return pool.GetZones()
 }
 
+// InForce returns the class that a pool's new machines get.
+func InForce(worker *workerv1.Worker, pool *workerv1.Pool) *workerv1.Class {
+	if settled := worker.GetSettledClasses()[pool.GetName()]; settled != nil && pool.GetRolloutPaused() {
+		return settled
+	}
+	return pool.GetClass()
+}
+
 // Apply gives a worker a new spec, with the deployments and classes that follow from it.
-// A deployment starts at its minimum; later its live size is only clamped. Earlier classes and pools stay for Prune.
+// Earlier classes and pools stay for Prune.
 func Apply(worker *workerv1.Worker, spec *workerv1.WorkerSpec) {
 	project, shoot := worker.GetShoot().GetProject(), worker.GetShoot().GetName()
 	var deployments []*workerv1.MachineDeployment
+	settled := map[string]*workerv1.Class{}
 	for _, pool := range spec.GetPools() {
-		hash, zones := Hash(pool.GetClass(), spec.GetCluster()), Zones(pool)
-		for i, zone := range zones {
-			deployment := &workerv1.MachineDeployment{
-				Project: project, Shoot: shoot, Pool: pool.GetName(), Zone: zone,
-				Minimum: int32(Share(int(pool.GetMinimum()), i, len(zones))), //nolint:gosec // no more than the int32 total
-				Maximum: int32(Share(int(pool.GetMaximum()), i, len(zones))), //nolint:gosec // no more than the int32 total
-			}
+		settled[pool.GetName()] = cmp.Or(worker.GetSettledClasses()[pool.GetName()], pool.GetClass())
+		inForce := InForce(worker, pool)
+		hash := Hash(inForce, spec.GetCluster())
+		for i, deployment := range spread(worker, pool) {
+			zone := deployment.GetZone()
+			deployment.Project, deployment.Shoot = project, shoot
 			deployment.Name, deployment.Class = names(spec.GetType(), resource.TechnicalID(project, shoot)+"-"+pool.GetName(), zone, i, hash)
-			live := Deployment(worker, pool.GetName(), zone).GetReplicas()
-			deployment.Replicas = min(max(live, deployment.GetMinimum()), deployment.GetMaximum())
 			deployments = append(deployments, deployment)
 
 			class := Class(worker, pool.GetName(), zone, hash)
@@ -39,13 +46,40 @@ func Apply(worker *workerv1.Worker, spec *workerv1.WorkerSpec) {
 				class = &workerv1.MachineClass{Project: project, Shoot: shoot, Pool: pool.GetName(), Zone: zone, Hash: hash}
 				worker.Classes = append(worker.Classes, class)
 			}
-			class.Name, class.Class = deployment.GetClass(), pool.GetClass()
+			class.Name, class.Class = deployment.GetClass(), inForce
 		}
 	}
 	worker.RetiredPools = slices.DeleteFunc(slices.Concat(worker.GetRetiredPools(), worker.GetSpec().GetPools()), func(old *workerv1.Pool) bool {
-		return slices.ContainsFunc(spec.GetPools(), func(pool *workerv1.Pool) bool { return pool.GetName() == old.GetName() })
+		return settled[old.GetName()] != nil
 	})
-	worker.Spec, worker.Deployments = spec, deployments
+	worker.Spec, worker.Deployments, worker.SettledClasses = spec, deployments, settled
+}
+
+// spread sizes a pool's deployments. Each starts at its minimum; later its live size is only clamped,
+// and what one zone can no longer hold goes to the others.
+func spread(worker *workerv1.Worker, pool *workerv1.Pool) (deployments []*workerv1.MachineDeployment) {
+	var displaced int32
+	for _, old := range worker.GetDeployments() {
+		if old.GetPool() == pool.GetName() {
+			displaced += old.GetReplicas()
+		}
+	}
+	zones := Zones(pool)
+	for i, zone := range zones {
+		share := func(total int32) int32 { return int32(Share(int(total), i, len(zones))) } //nolint:gosec // no more than the total
+		deployment := &workerv1.MachineDeployment{Pool: pool.GetName(), Zone: zone, Minimum: share(pool.GetMinimum()), Maximum: share(pool.GetMaximum())}
+		deployment.Replicas = min(max(Deployment(worker, pool.GetName(), zone).GetReplicas(), deployment.GetMinimum()), deployment.GetMaximum())
+		deployments, displaced = append(deployments, deployment), displaced-deployment.GetReplicas()
+	}
+	for room := true; room && displaced > 0; {
+		room = false
+		for _, deployment := range deployments {
+			if displaced > 0 && deployment.GetReplicas() < deployment.GetMaximum() {
+				deployment.Replicas, displaced, room = deployment.GetReplicas()+1, displaced-1, true
+			}
+		}
+	}
+	return deployments
 }
 
 // names are those that Gardener gives, which differ for Azure.

@@ -194,3 +194,17 @@ func TestFiveUnknownMakeOneFailedUntilItsSuccessorRuns(t *testing.T) {
 func TestAnOutageInMidRollDoesNotEmptyThePool(t *testing.T) {
 	Equal(t, removed(decide(5, machines("old", 5, func(m *plan.Machine) { m.Phase, m.Available, m.Outdated = plan.Unknown, false, true }))), nil)
 }
+
+func TestABlockedDrainOrAStuckRolloutDoesNotHoldUpHealing(t *testing.T) {
+	dead := machines("dead", 1, func(m *plan.Machine) { m.Phase, m.Available, m.Expired, m.Outdated = plan.Unknown, false, true, true })
+	for _, phase := range []string{plan.Terminating, plan.Pending} {
+		stuck := machines("stuck", 1, func(m *plan.Machine) { m.Phase, m.Available = phase, false })
+		Equal(t, decide(3, machines("old", 2, outdated), dead, stuck).Remove, map[string]plan.Reason{"dead0": plan.Unhealthy})
+	}
+}
+
+func TestAppendingZonesKeepsThePoolsSize(t *testing.T) {
+	worker := &workerv1.Worker{Deployments: []*workerv1.MachineDeployment{{Pool: "a", Zone: "x", Replicas: 5}}}
+	apply(worker, "sim", &workerv1.Pool{Minimum: 1, Maximum: 6, Zones: []string{"x", "y", "z"}})
+	Equal(t, Map(worker.GetDeployments(), (*workerv1.MachineDeployment).GetReplicas), []int32{2, 2, 1})
+}

@@ -40,7 +40,7 @@ func (w *world) disturb() {
 	if len(machines) > 0 {
 		one = &machines[w.random.IntN(len(machines))]
 	}
-	switch w.random.IntN(9) {
+	switch w.random.IntN(12) {
 	case 0:
 		w.resize()
 	case 1:
@@ -58,6 +58,10 @@ func (w *world) disturb() {
 		one.Expired = one.Phase == plan.Pending
 	case 6:
 		one.Priority = w.random.IntN(6)
+	case 7:
+		one.Gone = one.Phase == plan.Unknown || one.Phase == plan.Pending
+	case 8:
+		w.pool.DownZones = map[string]bool{w.pick("a", "b", "none"): true}
 	default:
 		if one.Phase == plan.Running {
 			one.Phase, one.Available = plan.Unknown, false
@@ -73,7 +77,7 @@ func (w *world) passTime(chance float64) {
 		case w.random.Float64() >= chance:
 		case m.Phase == plan.Terminating:
 			continue
-		case m.Phase == plan.Pending && !m.Expired:
+		case m.Phase == plan.Pending && !m.Expired && !m.Gone:
 			m.Phase = plan.Running
 		case m.Phase == plan.Running:
 			m.Available = true
@@ -134,7 +138,7 @@ func (w *world) run() error {
 		}
 		w.passTime(0.5)
 	}
-	w.pool.Paused = false
+	w.pool.Paused, w.pool.DownZones = false, nil
 	for range 500 {
 		if settled, err := w.step(); err != nil || settled {
 			return cmp.Or(err, w.checkSettled())

@@ -39,7 +39,8 @@ type Pool struct {
 	Zones                    []string
 	Sizes                    map[string]int
 	MaxSurge, MaxUnavailable string
-	Paused                   bool
+	// Paused keeps the outdated machines that have joined.
+	Paused bool
 	// DownZones are spared healing: replacing machines does not mend a zone.
 	DownZones map[string]bool
 	Machines  []Machine
@@ -143,17 +144,18 @@ func (r *round) dropRemoved() {
 
 // removeFailed heals one machine of a zone at a time, and the next only when its successor runs.
 func (r *round) removeFailed() {
-	inFlux := perZone(r.Machines, func(m Machine) bool { return m.Phase == Pending || m.Phase == Terminating || m.Gone })
-	present := perZone(r.live, all)
+	joined := perZone(r.live, func(m Machine) bool { return m.Phase != Pending && !m.Gone })
+	// With the surge used up and nothing under way, a successor comes only if a dead machine makes room.
+	jammed := len(r.Machines) >= r.desired+r.surge && !slices.ContainsFunc(r.Machines, func(m Machine) bool { return m.Phase == Pending || m.Phase == Terminating })
 	for _, m := range r.live {
 		switch {
 		case m.Gone:
 			r.Remove[m.Name] = Vanished
 		case m.Expired && m.Phase == Pending:
 			r.Remove[m.Name] = NeverJoined
-		case m.Expired && inFlux[m.Zone] == 0 && present[m.Zone] >= r.Sizes[m.Zone] && !r.DownZones[m.Zone]:
+		case m.Expired && (joined[m.Zone] >= r.Sizes[m.Zone] || (jammed && len(r.Remove) == 0)) && !r.DownZones[m.Zone]:
 			r.Remove[m.Name] = Unhealthy
-			inFlux[m.Zone]++
+			joined[m.Zone]--
 		}
 	}
 	r.dropRemoved()
@@ -161,7 +163,7 @@ func (r *round) removeFailed() {
 
 func (r *round) chooseLeaving() {
 	for _, m := range r.live {
-		if m.Unwanted || (m.Outdated && !r.Paused) {
+		if m.Unwanted || (m.Outdated && (!r.Paused || m.Phase == Pending)) {
 			r.leaving[m.Name] = Replaced
 		}
 		// A machine that is replaced on request waits for its successor, so there must be room for one.

@@ -1261,7 +1261,9 @@ type ShootStatus struct {
 	// The version that the control plane runs, or is first being started with.
 	KubernetesVersion string `protobuf:"bytes,11,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	// Nothing of this shoot is real.
-	Simulated     bool `protobuf:"varint,12,opt,name=simulated,proto3" json:"simulated,omitempty"`
+	Simulated bool `protobuf:"varint,12,opt,name=simulated,proto3" json:"simulated,omitempty"`
+	// The oldest Kubernetes version that each pool may still run.
+	PoolVersions  map[string]string `protobuf:"bytes,13,rep,name=pool_versions,json=poolVersions,proto3" json:"pool_versions,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1378,6 +1380,13 @@ func (x *ShootStatus) GetSimulated() bool {
 		return x.Simulated
 	}
 	return false
+}
+
+func (x *ShootStatus) GetPoolVersions() map[string]string {
+	if x != nil {
+		return x.PoolVersions
+	}
+	return nil
 }
 
 // LastOperation is the flow that runs, or ran last.
@@ -2073,7 +2082,7 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\tExtension\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x1a\n" +
 	"\bdisabled\x18\x02 \x01(\bR\bdisabled\x12@\n" +
-	"\x0fprovider_config\x18\x03 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\x9d\x05\n" +
+	"\x0fprovider_config\x18\x03 \x01(\v2\x17.google.protobuf.StructR\x0eproviderConfig\"\xba\x06\n" +
 	"\vShootStatus\x12/\n" +
 	"\x13observed_generation\x18\x01 \x01(\x05R\x12observedGeneration\x12L\n" +
 	"\x0elast_operation\x18\x02 \x01(\v2%.coppice.coordinator.v1.LastOperationR\rlastOperation\x12B\n" +
@@ -2090,7 +2099,11 @@ const file_coppice_coordinator_v1_shoot_proto_rawDesc = "" +
 	"\x16retry_cycle_start_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\x13retryCycleStartTime\x12-\n" +
 	"\x12kubernetes_version\x18\v \x01(\tR\x11kubernetesVersion\x12\x1c\n" +
-	"\tsimulated\x18\f \x01(\bR\tsimulated\"\xbd\x01\n" +
+	"\tsimulated\x18\f \x01(\bR\tsimulated\x12Z\n" +
+	"\rpool_versions\x18\r \x03(\v25.coppice.coordinator.v1.ShootStatus.PoolVersionsEntryR\fpoolVersions\x1a?\n" +
+	"\x11PoolVersionsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xbd\x01\n" +
 	"\rLastOperation\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x1a\n" +
@@ -2161,7 +2174,7 @@ func file_coppice_coordinator_v1_shoot_proto_rawDescGZIP() []byte {
 	return file_coppice_coordinator_v1_shoot_proto_rawDescData
 }
 
-var file_coppice_coordinator_v1_shoot_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_coppice_coordinator_v1_shoot_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_coppice_coordinator_v1_shoot_proto_goTypes = []any{
 	(*Shoot)(nil),                 // 0: coppice.coordinator.v1.Shoot
 	(*ShootSpec)(nil),             // 1: coppice.coordinator.v1.ShootSpec
@@ -2191,95 +2204,97 @@ var file_coppice_coordinator_v1_shoot_proto_goTypes = []any{
 	(*ShootEvent)(nil),            // 25: coppice.coordinator.v1.ShootEvent
 	nil,                           // 26: coppice.coordinator.v1.WorkerPool.LabelsEntry
 	nil,                           // 27: coppice.coordinator.v1.WorkerPool.AnnotationsEntry
-	(*v1.ObjectMeta)(nil),         // 28: coppice.core.v1.ObjectMeta
-	(*SeedSelector)(nil),          // 29: coppice.coordinator.v1.SeedSelector
-	(*SeedTaint)(nil),             // 30: coppice.coordinator.v1.SeedTaint
-	(*v1.KubeletConfig)(nil),      // 31: coppice.core.v1.KubeletConfig
-	(*structpb.Struct)(nil),       // 32: google.protobuf.Struct
-	(*structpb.Value)(nil),        // 33: google.protobuf.Value
-	(*Cri)(nil),                   // 34: coppice.coordinator.v1.Cri
-	(*v1.Taint)(nil),              // 35: coppice.core.v1.Taint
-	(*v1.Volume)(nil),             // 36: coppice.core.v1.Volume
-	(*v1.Condition)(nil),          // 37: coppice.core.v1.Condition
-	(*v1.ExtensionRef)(nil),       // 38: coppice.core.v1.ExtensionRef
-	(*timestamppb.Timestamp)(nil), // 39: google.protobuf.Timestamp
-	(v1.EventType)(0),             // 40: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 41: coppice.core.v1.GetRequest
-	(*v1.ListRequest)(nil),        // 42: coppice.core.v1.ListRequest
-	(*v1.DeleteRequest)(nil),      // 43: coppice.core.v1.DeleteRequest
-	(*v1.WatchRequest)(nil),       // 44: coppice.core.v1.WatchRequest
-	(*emptypb.Empty)(nil),         // 45: google.protobuf.Empty
+	nil,                           // 28: coppice.coordinator.v1.ShootStatus.PoolVersionsEntry
+	(*v1.ObjectMeta)(nil),         // 29: coppice.core.v1.ObjectMeta
+	(*SeedSelector)(nil),          // 30: coppice.coordinator.v1.SeedSelector
+	(*SeedTaint)(nil),             // 31: coppice.coordinator.v1.SeedTaint
+	(*v1.KubeletConfig)(nil),      // 32: coppice.core.v1.KubeletConfig
+	(*structpb.Struct)(nil),       // 33: google.protobuf.Struct
+	(*structpb.Value)(nil),        // 34: google.protobuf.Value
+	(*Cri)(nil),                   // 35: coppice.coordinator.v1.Cri
+	(*v1.Taint)(nil),              // 36: coppice.core.v1.Taint
+	(*v1.Volume)(nil),             // 37: coppice.core.v1.Volume
+	(*v1.Condition)(nil),          // 38: coppice.core.v1.Condition
+	(*v1.ExtensionRef)(nil),       // 39: coppice.core.v1.ExtensionRef
+	(*timestamppb.Timestamp)(nil), // 40: google.protobuf.Timestamp
+	(v1.EventType)(0),             // 41: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 42: coppice.core.v1.GetRequest
+	(*v1.ListRequest)(nil),        // 43: coppice.core.v1.ListRequest
+	(*v1.DeleteRequest)(nil),      // 44: coppice.core.v1.DeleteRequest
+	(*v1.WatchRequest)(nil),       // 45: coppice.core.v1.WatchRequest
+	(*emptypb.Empty)(nil),         // 46: google.protobuf.Empty
 }
 var file_coppice_coordinator_v1_shoot_proto_depIdxs = []int32{
-	28, // 0: coppice.coordinator.v1.Shoot.metadata:type_name -> coppice.core.v1.ObjectMeta
+	29, // 0: coppice.coordinator.v1.Shoot.metadata:type_name -> coppice.core.v1.ObjectMeta
 	1,  // 1: coppice.coordinator.v1.Shoot.spec:type_name -> coppice.coordinator.v1.ShootSpec
 	16, // 2: coppice.coordinator.v1.Shoot.status:type_name -> coppice.coordinator.v1.ShootStatus
 	2,  // 3: coppice.coordinator.v1.ShootSpec.cloud_profile:type_name -> coppice.coordinator.v1.CloudProfileReference
-	29, // 4: coppice.coordinator.v1.ShootSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
-	30, // 5: coppice.coordinator.v1.ShootSpec.tolerations:type_name -> coppice.coordinator.v1.SeedTaint
+	30, // 4: coppice.coordinator.v1.ShootSpec.seed_selector:type_name -> coppice.coordinator.v1.SeedSelector
+	31, // 5: coppice.coordinator.v1.ShootSpec.tolerations:type_name -> coppice.coordinator.v1.SeedTaint
 	3,  // 6: coppice.coordinator.v1.ShootSpec.kubernetes:type_name -> coppice.coordinator.v1.Kubernetes
 	7,  // 7: coppice.coordinator.v1.ShootSpec.networking:type_name -> coppice.coordinator.v1.Networking
 	8,  // 8: coppice.coordinator.v1.ShootSpec.provider:type_name -> coppice.coordinator.v1.Provider
 	15, // 9: coppice.coordinator.v1.ShootSpec.extensions:type_name -> coppice.coordinator.v1.Extension
 	5,  // 10: coppice.coordinator.v1.Kubernetes.kube_controller_manager:type_name -> coppice.coordinator.v1.KubeControllerManager
-	31, // 11: coppice.coordinator.v1.Kubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	32, // 11: coppice.coordinator.v1.Kubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
 	6,  // 12: coppice.coordinator.v1.Kubernetes.kube_proxy:type_name -> coppice.coordinator.v1.KubeProxy
 	4,  // 13: coppice.coordinator.v1.Kubernetes.cluster_autoscaler:type_name -> coppice.coordinator.v1.ClusterAutoscaler
-	32, // 14: coppice.coordinator.v1.Networking.provider_config:type_name -> google.protobuf.Struct
-	32, // 15: coppice.coordinator.v1.Provider.infrastructure_config:type_name -> google.protobuf.Struct
+	33, // 14: coppice.coordinator.v1.Networking.provider_config:type_name -> google.protobuf.Struct
+	33, // 15: coppice.coordinator.v1.Provider.infrastructure_config:type_name -> google.protobuf.Struct
 	9,  // 16: coppice.coordinator.v1.Provider.workers:type_name -> coppice.coordinator.v1.WorkerPool
 	10, // 17: coppice.coordinator.v1.WorkerPool.machine:type_name -> coppice.coordinator.v1.Machine
-	33, // 18: coppice.coordinator.v1.WorkerPool.max_surge:type_name -> google.protobuf.Value
-	33, // 19: coppice.coordinator.v1.WorkerPool.max_unavailable:type_name -> google.protobuf.Value
-	34, // 20: coppice.coordinator.v1.WorkerPool.cri:type_name -> coppice.coordinator.v1.Cri
+	34, // 18: coppice.coordinator.v1.WorkerPool.max_surge:type_name -> google.protobuf.Value
+	34, // 19: coppice.coordinator.v1.WorkerPool.max_unavailable:type_name -> google.protobuf.Value
+	35, // 20: coppice.coordinator.v1.WorkerPool.cri:type_name -> coppice.coordinator.v1.Cri
 	26, // 21: coppice.coordinator.v1.WorkerPool.labels:type_name -> coppice.coordinator.v1.WorkerPool.LabelsEntry
 	27, // 22: coppice.coordinator.v1.WorkerPool.annotations:type_name -> coppice.coordinator.v1.WorkerPool.AnnotationsEntry
-	35, // 23: coppice.coordinator.v1.WorkerPool.taints:type_name -> coppice.core.v1.Taint
+	36, // 23: coppice.coordinator.v1.WorkerPool.taints:type_name -> coppice.core.v1.Taint
 	12, // 24: coppice.coordinator.v1.WorkerPool.kubernetes:type_name -> coppice.coordinator.v1.PoolKubernetes
 	13, // 25: coppice.coordinator.v1.WorkerPool.system_components:type_name -> coppice.coordinator.v1.SystemComponents
 	14, // 26: coppice.coordinator.v1.WorkerPool.machine_controller_manager:type_name -> coppice.coordinator.v1.MachineTimeouts
-	36, // 27: coppice.coordinator.v1.WorkerPool.volume:type_name -> coppice.core.v1.Volume
-	32, // 28: coppice.coordinator.v1.WorkerPool.provider_config:type_name -> google.protobuf.Struct
+	37, // 27: coppice.coordinator.v1.WorkerPool.volume:type_name -> coppice.core.v1.Volume
+	33, // 28: coppice.coordinator.v1.WorkerPool.provider_config:type_name -> google.protobuf.Struct
 	4,  // 29: coppice.coordinator.v1.WorkerPool.cluster_autoscaler:type_name -> coppice.coordinator.v1.ClusterAutoscaler
 	11, // 30: coppice.coordinator.v1.Machine.image:type_name -> coppice.coordinator.v1.MachineImage
-	31, // 31: coppice.coordinator.v1.PoolKubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
-	32, // 32: coppice.coordinator.v1.Extension.provider_config:type_name -> google.protobuf.Struct
+	32, // 31: coppice.coordinator.v1.PoolKubernetes.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	33, // 32: coppice.coordinator.v1.Extension.provider_config:type_name -> google.protobuf.Struct
 	17, // 33: coppice.coordinator.v1.ShootStatus.last_operation:type_name -> coppice.coordinator.v1.LastOperation
 	18, // 34: coppice.coordinator.v1.ShootStatus.last_errors:type_name -> coppice.coordinator.v1.LastError
-	37, // 35: coppice.coordinator.v1.ShootStatus.conditions:type_name -> coppice.core.v1.Condition
+	38, // 35: coppice.coordinator.v1.ShootStatus.conditions:type_name -> coppice.core.v1.Condition
 	19, // 36: coppice.coordinator.v1.ShootStatus.steps:type_name -> coppice.coordinator.v1.Step
-	38, // 37: coppice.coordinator.v1.ShootStatus.missing_extensions:type_name -> coppice.core.v1.ExtensionRef
-	39, // 38: coppice.coordinator.v1.ShootStatus.retry_cycle_start_time:type_name -> google.protobuf.Timestamp
-	39, // 39: coppice.coordinator.v1.LastOperation.last_update_time:type_name -> google.protobuf.Timestamp
-	39, // 40: coppice.coordinator.v1.Step.start_time:type_name -> google.protobuf.Timestamp
-	39, // 41: coppice.coordinator.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	39, // 42: coppice.coordinator.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
-	0,  // 43: coppice.coordinator.v1.ShootList.items:type_name -> coppice.coordinator.v1.Shoot
-	40, // 44: coppice.coordinator.v1.ShootEvent.type:type_name -> coppice.core.v1.EventType
-	0,  // 45: coppice.coordinator.v1.ShootEvent.object:type_name -> coppice.coordinator.v1.Shoot
-	0,  // 46: coppice.coordinator.v1.ShootService.Create:input_type -> coppice.coordinator.v1.Shoot
-	41, // 47: coppice.coordinator.v1.ShootService.Get:input_type -> coppice.core.v1.GetRequest
-	42, // 48: coppice.coordinator.v1.ShootService.List:input_type -> coppice.core.v1.ListRequest
-	0,  // 49: coppice.coordinator.v1.ShootService.Update:input_type -> coppice.coordinator.v1.Shoot
-	43, // 50: coppice.coordinator.v1.ShootService.Delete:input_type -> coppice.core.v1.DeleteRequest
-	44, // 51: coppice.coordinator.v1.ShootService.Watch:input_type -> coppice.core.v1.WatchRequest
-	20, // 52: coppice.coordinator.v1.ShootService.CreateKubeconfig:input_type -> coppice.coordinator.v1.KubeconfigRequest
-	22, // 53: coppice.coordinator.v1.ShootService.LoadImage:input_type -> coppice.coordinator.v1.ImageChunk
-	23, // 54: coppice.coordinator.v1.ShootService.ReplaceMachine:input_type -> coppice.coordinator.v1.ReplaceMachineRequest
-	0,  // 55: coppice.coordinator.v1.ShootService.Create:output_type -> coppice.coordinator.v1.Shoot
-	0,  // 56: coppice.coordinator.v1.ShootService.Get:output_type -> coppice.coordinator.v1.Shoot
-	24, // 57: coppice.coordinator.v1.ShootService.List:output_type -> coppice.coordinator.v1.ShootList
-	0,  // 58: coppice.coordinator.v1.ShootService.Update:output_type -> coppice.coordinator.v1.Shoot
-	0,  // 59: coppice.coordinator.v1.ShootService.Delete:output_type -> coppice.coordinator.v1.Shoot
-	25, // 60: coppice.coordinator.v1.ShootService.Watch:output_type -> coppice.coordinator.v1.ShootEvent
-	21, // 61: coppice.coordinator.v1.ShootService.CreateKubeconfig:output_type -> coppice.coordinator.v1.Kubeconfig
-	45, // 62: coppice.coordinator.v1.ShootService.LoadImage:output_type -> google.protobuf.Empty
-	45, // 63: coppice.coordinator.v1.ShootService.ReplaceMachine:output_type -> google.protobuf.Empty
-	55, // [55:64] is the sub-list for method output_type
-	46, // [46:55] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	39, // 37: coppice.coordinator.v1.ShootStatus.missing_extensions:type_name -> coppice.core.v1.ExtensionRef
+	40, // 38: coppice.coordinator.v1.ShootStatus.retry_cycle_start_time:type_name -> google.protobuf.Timestamp
+	28, // 39: coppice.coordinator.v1.ShootStatus.pool_versions:type_name -> coppice.coordinator.v1.ShootStatus.PoolVersionsEntry
+	40, // 40: coppice.coordinator.v1.LastOperation.last_update_time:type_name -> google.protobuf.Timestamp
+	40, // 41: coppice.coordinator.v1.Step.start_time:type_name -> google.protobuf.Timestamp
+	40, // 42: coppice.coordinator.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	40, // 43: coppice.coordinator.v1.Kubeconfig.expiration_timestamp:type_name -> google.protobuf.Timestamp
+	0,  // 44: coppice.coordinator.v1.ShootList.items:type_name -> coppice.coordinator.v1.Shoot
+	41, // 45: coppice.coordinator.v1.ShootEvent.type:type_name -> coppice.core.v1.EventType
+	0,  // 46: coppice.coordinator.v1.ShootEvent.object:type_name -> coppice.coordinator.v1.Shoot
+	0,  // 47: coppice.coordinator.v1.ShootService.Create:input_type -> coppice.coordinator.v1.Shoot
+	42, // 48: coppice.coordinator.v1.ShootService.Get:input_type -> coppice.core.v1.GetRequest
+	43, // 49: coppice.coordinator.v1.ShootService.List:input_type -> coppice.core.v1.ListRequest
+	0,  // 50: coppice.coordinator.v1.ShootService.Update:input_type -> coppice.coordinator.v1.Shoot
+	44, // 51: coppice.coordinator.v1.ShootService.Delete:input_type -> coppice.core.v1.DeleteRequest
+	45, // 52: coppice.coordinator.v1.ShootService.Watch:input_type -> coppice.core.v1.WatchRequest
+	20, // 53: coppice.coordinator.v1.ShootService.CreateKubeconfig:input_type -> coppice.coordinator.v1.KubeconfigRequest
+	22, // 54: coppice.coordinator.v1.ShootService.LoadImage:input_type -> coppice.coordinator.v1.ImageChunk
+	23, // 55: coppice.coordinator.v1.ShootService.ReplaceMachine:input_type -> coppice.coordinator.v1.ReplaceMachineRequest
+	0,  // 56: coppice.coordinator.v1.ShootService.Create:output_type -> coppice.coordinator.v1.Shoot
+	0,  // 57: coppice.coordinator.v1.ShootService.Get:output_type -> coppice.coordinator.v1.Shoot
+	24, // 58: coppice.coordinator.v1.ShootService.List:output_type -> coppice.coordinator.v1.ShootList
+	0,  // 59: coppice.coordinator.v1.ShootService.Update:output_type -> coppice.coordinator.v1.Shoot
+	0,  // 60: coppice.coordinator.v1.ShootService.Delete:output_type -> coppice.coordinator.v1.Shoot
+	25, // 61: coppice.coordinator.v1.ShootService.Watch:output_type -> coppice.coordinator.v1.ShootEvent
+	21, // 62: coppice.coordinator.v1.ShootService.CreateKubeconfig:output_type -> coppice.coordinator.v1.Kubeconfig
+	46, // 63: coppice.coordinator.v1.ShootService.LoadImage:output_type -> google.protobuf.Empty
+	46, // 64: coppice.coordinator.v1.ShootService.ReplaceMachine:output_type -> google.protobuf.Empty
+	56, // [56:65] is the sub-list for method output_type
+	47, // [47:56] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_coppice_coordinator_v1_shoot_proto_init() }
@@ -2301,7 +2316,7 @@ func file_coppice_coordinator_v1_shoot_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_coordinator_v1_shoot_proto_rawDesc), len(file_coppice_coordinator_v1_shoot_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   28,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

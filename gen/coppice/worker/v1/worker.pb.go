@@ -872,9 +872,11 @@ type Worker struct {
 	// Machines that are to go, on request or as the autoscaler's choice.
 	UnwantedMachines []string `protobuf:"bytes,8,rep,name=unwanted_machines,json=unwantedMachines,proto3" json:"unwanted_machines,omitempty"`
 	// Pools that have left the spec and still have machines.
-	RetiredPools  []*Pool `protobuf:"bytes,9,rep,name=retired_pools,json=retiredPools,proto3" json:"retired_pools,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RetiredPools []*Pool `protobuf:"bytes,9,rep,name=retired_pools,json=retiredPools,proto3" json:"retired_pools,omitempty"`
+	// What each pool was last wholly made from. A paused pool makes its new machines from that.
+	SettledClasses map[string]*Class `protobuf:"bytes,10,rep,name=settled_classes,json=settledClasses,proto3" json:"settled_classes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Worker) Reset() {
@@ -966,6 +968,13 @@ func (x *Worker) GetUnwantedMachines() []string {
 func (x *Worker) GetRetiredPools() []*Pool {
 	if x != nil {
 		return x.RetiredPools
+	}
+	return nil
+}
+
+func (x *Worker) GetSettledClasses() map[string]*Class {
+	if x != nil {
+		return x.SettledClasses
 	}
 	return nil
 }
@@ -1726,7 +1735,7 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\x05class\x18\x06 \x01(\tR\x05class\x12\x18\n" +
 	"\aminimum\x18\a \x01(\x05R\aminimum\x12\x18\n" +
 	"\amaximum\x18\b \x01(\x05R\amaximum\x12\x1a\n" +
-	"\breplicas\x18\t \x01(\x05R\breplicas\"\xf9\x03\n" +
+	"\breplicas\x18\t \x01(\x05R\breplicas\"\xae\x05\n" +
 	"\x06Worker\x12/\n" +
 	"\x05shoot\x18\x01 \x01(\v2\x19.coppice.core.v1.ShootRefR\x05shoot\x121\n" +
 	"\x04spec\x18\x02 \x01(\v2\x1d.coppice.worker.v1.WorkerSpecR\x04spec\x123\n" +
@@ -1738,7 +1747,12 @@ const file_coppice_worker_v1_worker_proto_rawDesc = "" +
 	"\vdeployments\x18\x06 \x03(\v2$.coppice.worker.v1.MachineDeploymentR\vdeployments\x129\n" +
 	"\aclasses\x18\a \x03(\v2\x1f.coppice.worker.v1.MachineClassR\aclasses\x12+\n" +
 	"\x11unwanted_machines\x18\b \x03(\tR\x10unwantedMachines\x12<\n" +
-	"\rretired_pools\x18\t \x03(\v2\x17.coppice.worker.v1.PoolR\fretiredPools\"\x8b\x04\n" +
+	"\rretired_pools\x18\t \x03(\v2\x17.coppice.worker.v1.PoolR\fretiredPools\x12V\n" +
+	"\x0fsettled_classes\x18\n" +
+	" \x03(\v2-.coppice.worker.v1.Worker.SettledClassesEntryR\x0esettledClasses\x1a[\n" +
+	"\x13SettledClassesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
+	"\x05value\x18\x02 \x01(\v2\x18.coppice.worker.v1.ClassR\x05value:\x028\x01\"\x8b\x04\n" +
 	"\aMachine\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03uid\x18\x02 \x01(\tR\x03uid\x12\x18\n" +
@@ -1816,7 +1830,7 @@ func file_coppice_worker_v1_worker_proto_rawDescGZIP() []byte {
 	return file_coppice_worker_v1_worker_proto_rawDescData
 }
 
-var file_coppice_worker_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_coppice_worker_v1_worker_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_coppice_worker_v1_worker_proto_goTypes = []any{
 	(*ReconcileRequest)(nil),      // 0: coppice.worker.v1.ReconcileRequest
 	(*DeleteRequest)(nil),         // 1: coppice.worker.v1.DeleteRequest
@@ -1841,100 +1855,103 @@ var file_coppice_worker_v1_worker_proto_goTypes = []any{
 	nil,                           // 20: coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
 	nil,                           // 21: coppice.worker.v1.Pool.LabelsEntry
 	nil,                           // 22: coppice.worker.v1.Pool.AnnotationsEntry
-	(*v1.ShootRef)(nil),           // 23: coppice.core.v1.ShootRef
-	(*v1.Credentials)(nil),        // 24: coppice.core.v1.Credentials
-	(*v1.Endpoint)(nil),           // 25: coppice.core.v1.Endpoint
-	(*v1.Networks)(nil),           // 26: coppice.core.v1.Networks
-	(*v1.File)(nil),               // 27: coppice.core.v1.File
-	(*v1.Taint)(nil),              // 28: coppice.core.v1.Taint
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*v1.Resources)(nil),          // 30: coppice.core.v1.Resources
-	(*v1.KubeletConfig)(nil),      // 31: coppice.core.v1.KubeletConfig
-	(*v1.Volume)(nil),             // 32: coppice.core.v1.Volume
-	(*structpb.Struct)(nil),       // 33: google.protobuf.Struct
-	(*v1.PartStatus)(nil),         // 34: coppice.core.v1.PartStatus
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*v1.ListRequest)(nil),        // 36: coppice.core.v1.ListRequest
-	(v1.EventType)(0),             // 37: coppice.core.v1.EventType
-	(*v1.GetRequest)(nil),         // 38: coppice.core.v1.GetRequest
-	(*v1.WatchRequest)(nil),       // 39: coppice.core.v1.WatchRequest
-	(*emptypb.Empty)(nil),         // 40: google.protobuf.Empty
+	nil,                           // 23: coppice.worker.v1.Worker.SettledClassesEntry
+	(*v1.ShootRef)(nil),           // 24: coppice.core.v1.ShootRef
+	(*v1.Credentials)(nil),        // 25: coppice.core.v1.Credentials
+	(*v1.Endpoint)(nil),           // 26: coppice.core.v1.Endpoint
+	(*v1.Networks)(nil),           // 27: coppice.core.v1.Networks
+	(*v1.File)(nil),               // 28: coppice.core.v1.File
+	(*v1.Taint)(nil),              // 29: coppice.core.v1.Taint
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*v1.Resources)(nil),          // 31: coppice.core.v1.Resources
+	(*v1.KubeletConfig)(nil),      // 32: coppice.core.v1.KubeletConfig
+	(*v1.Volume)(nil),             // 33: coppice.core.v1.Volume
+	(*structpb.Struct)(nil),       // 34: google.protobuf.Struct
+	(*v1.PartStatus)(nil),         // 35: coppice.core.v1.PartStatus
+	(*timestamppb.Timestamp)(nil), // 36: google.protobuf.Timestamp
+	(*v1.ListRequest)(nil),        // 37: coppice.core.v1.ListRequest
+	(v1.EventType)(0),             // 38: coppice.core.v1.EventType
+	(*v1.GetRequest)(nil),         // 39: coppice.core.v1.GetRequest
+	(*v1.WatchRequest)(nil),       // 40: coppice.core.v1.WatchRequest
+	(*emptypb.Empty)(nil),         // 41: google.protobuf.Empty
 }
 var file_coppice_worker_v1_worker_proto_depIdxs = []int32{
-	23, // 0: coppice.worker.v1.ReconcileRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	24, // 0: coppice.worker.v1.ReconcileRequest.shoot:type_name -> coppice.core.v1.ShootRef
 	2,  // 1: coppice.worker.v1.ReconcileRequest.spec:type_name -> coppice.worker.v1.WorkerSpec
-	24, // 2: coppice.worker.v1.ReconcileRequest.credentials:type_name -> coppice.core.v1.Credentials
-	23, // 3: coppice.worker.v1.DeleteRequest.shoot:type_name -> coppice.core.v1.ShootRef
-	24, // 4: coppice.worker.v1.DeleteRequest.credentials:type_name -> coppice.core.v1.Credentials
+	25, // 2: coppice.worker.v1.ReconcileRequest.credentials:type_name -> coppice.core.v1.Credentials
+	24, // 3: coppice.worker.v1.DeleteRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	25, // 4: coppice.worker.v1.DeleteRequest.credentials:type_name -> coppice.core.v1.Credentials
 	20, // 5: coppice.worker.v1.WorkerSpec.infrastructure_outputs:type_name -> coppice.worker.v1.WorkerSpec.InfrastructureOutputsEntry
 	3,  // 6: coppice.worker.v1.WorkerSpec.cluster:type_name -> coppice.worker.v1.Cluster
 	4,  // 7: coppice.worker.v1.WorkerSpec.pools:type_name -> coppice.worker.v1.Pool
-	25, // 8: coppice.worker.v1.Cluster.endpoint:type_name -> coppice.core.v1.Endpoint
-	26, // 9: coppice.worker.v1.Cluster.networks:type_name -> coppice.core.v1.Networks
-	27, // 10: coppice.worker.v1.Cluster.node_files:type_name -> coppice.core.v1.File
+	26, // 8: coppice.worker.v1.Cluster.endpoint:type_name -> coppice.core.v1.Endpoint
+	27, // 9: coppice.worker.v1.Cluster.networks:type_name -> coppice.core.v1.Networks
+	28, // 10: coppice.worker.v1.Cluster.node_files:type_name -> coppice.core.v1.File
 	6,  // 11: coppice.worker.v1.Pool.class:type_name -> coppice.worker.v1.Class
 	21, // 12: coppice.worker.v1.Pool.labels:type_name -> coppice.worker.v1.Pool.LabelsEntry
 	22, // 13: coppice.worker.v1.Pool.annotations:type_name -> coppice.worker.v1.Pool.AnnotationsEntry
-	28, // 14: coppice.worker.v1.Pool.taints:type_name -> coppice.core.v1.Taint
-	29, // 15: coppice.worker.v1.Pool.drain_timeout:type_name -> google.protobuf.Duration
-	29, // 16: coppice.worker.v1.Pool.health_timeout:type_name -> google.protobuf.Duration
-	29, // 17: coppice.worker.v1.Pool.creation_timeout:type_name -> google.protobuf.Duration
-	29, // 18: coppice.worker.v1.Pool.min_ready:type_name -> google.protobuf.Duration
+	29, // 14: coppice.worker.v1.Pool.taints:type_name -> coppice.core.v1.Taint
+	30, // 15: coppice.worker.v1.Pool.drain_timeout:type_name -> google.protobuf.Duration
+	30, // 16: coppice.worker.v1.Pool.health_timeout:type_name -> google.protobuf.Duration
+	30, // 17: coppice.worker.v1.Pool.creation_timeout:type_name -> google.protobuf.Duration
+	30, // 18: coppice.worker.v1.Pool.min_ready:type_name -> google.protobuf.Duration
 	5,  // 19: coppice.worker.v1.Pool.scale_down:type_name -> coppice.worker.v1.ScaleDown
-	29, // 20: coppice.worker.v1.ScaleDown.unneeded_time:type_name -> google.protobuf.Duration
-	29, // 21: coppice.worker.v1.ScaleDown.delay_after_add:type_name -> google.protobuf.Duration
-	30, // 22: coppice.worker.v1.Class.size:type_name -> coppice.core.v1.Resources
-	31, // 23: coppice.worker.v1.Class.kubelet:type_name -> coppice.core.v1.KubeletConfig
-	32, // 24: coppice.worker.v1.Class.volume:type_name -> coppice.core.v1.Volume
-	33, // 25: coppice.worker.v1.Class.provider_config:type_name -> google.protobuf.Struct
+	30, // 20: coppice.worker.v1.ScaleDown.unneeded_time:type_name -> google.protobuf.Duration
+	30, // 21: coppice.worker.v1.ScaleDown.delay_after_add:type_name -> google.protobuf.Duration
+	31, // 22: coppice.worker.v1.Class.size:type_name -> coppice.core.v1.Resources
+	32, // 23: coppice.worker.v1.Class.kubelet:type_name -> coppice.core.v1.KubeletConfig
+	33, // 24: coppice.worker.v1.Class.volume:type_name -> coppice.core.v1.Volume
+	34, // 25: coppice.worker.v1.Class.provider_config:type_name -> google.protobuf.Struct
 	6,  // 26: coppice.worker.v1.MachineClass.class:type_name -> coppice.worker.v1.Class
-	23, // 27: coppice.worker.v1.Worker.shoot:type_name -> coppice.core.v1.ShootRef
+	24, // 27: coppice.worker.v1.Worker.shoot:type_name -> coppice.core.v1.ShootRef
 	2,  // 28: coppice.worker.v1.Worker.spec:type_name -> coppice.worker.v1.WorkerSpec
-	34, // 29: coppice.worker.v1.Worker.status:type_name -> coppice.core.v1.PartStatus
-	24, // 30: coppice.worker.v1.Worker.credentials:type_name -> coppice.core.v1.Credentials
+	35, // 29: coppice.worker.v1.Worker.status:type_name -> coppice.core.v1.PartStatus
+	25, // 30: coppice.worker.v1.Worker.credentials:type_name -> coppice.core.v1.Credentials
 	8,  // 31: coppice.worker.v1.Worker.deployments:type_name -> coppice.worker.v1.MachineDeployment
 	7,  // 32: coppice.worker.v1.Worker.classes:type_name -> coppice.worker.v1.MachineClass
 	4,  // 33: coppice.worker.v1.Worker.retired_pools:type_name -> coppice.worker.v1.Pool
-	35, // 34: coppice.worker.v1.Machine.phase_time:type_name -> google.protobuf.Timestamp
-	35, // 35: coppice.worker.v1.Machine.creation_timestamp:type_name -> google.protobuf.Timestamp
-	23, // 36: coppice.worker.v1.ReplaceMachineRequest.shoot:type_name -> coppice.core.v1.ShootRef
-	8,  // 37: coppice.worker.v1.MachineDeploymentList.items:type_name -> coppice.worker.v1.MachineDeployment
-	7,  // 38: coppice.worker.v1.MachineClassList.items:type_name -> coppice.worker.v1.MachineClass
-	36, // 39: coppice.worker.v1.ListMachinesRequest.page:type_name -> coppice.core.v1.ListRequest
-	23, // 40: coppice.worker.v1.ImageChunk.shoot:type_name -> coppice.core.v1.ShootRef
-	9,  // 41: coppice.worker.v1.WorkerList.items:type_name -> coppice.worker.v1.Worker
-	37, // 42: coppice.worker.v1.WorkerEvent.type:type_name -> coppice.core.v1.EventType
-	9,  // 43: coppice.worker.v1.WorkerEvent.object:type_name -> coppice.worker.v1.Worker
-	10, // 44: coppice.worker.v1.MachineList.items:type_name -> coppice.worker.v1.Machine
-	37, // 45: coppice.worker.v1.MachineEvent.type:type_name -> coppice.core.v1.EventType
-	10, // 46: coppice.worker.v1.MachineEvent.object:type_name -> coppice.worker.v1.Machine
-	0,  // 47: coppice.worker.v1.WorkerService.Reconcile:input_type -> coppice.worker.v1.ReconcileRequest
-	1,  // 48: coppice.worker.v1.WorkerService.Delete:input_type -> coppice.worker.v1.DeleteRequest
-	38, // 49: coppice.worker.v1.WorkerService.Get:input_type -> coppice.core.v1.GetRequest
-	36, // 50: coppice.worker.v1.WorkerService.List:input_type -> coppice.core.v1.ListRequest
-	39, // 51: coppice.worker.v1.WorkerService.Watch:input_type -> coppice.core.v1.WatchRequest
-	14, // 52: coppice.worker.v1.WorkerService.ListMachines:input_type -> coppice.worker.v1.ListMachinesRequest
-	39, // 53: coppice.worker.v1.WorkerService.WatchMachines:input_type -> coppice.core.v1.WatchRequest
-	14, // 54: coppice.worker.v1.WorkerService.ListMachineDeployments:input_type -> coppice.worker.v1.ListMachinesRequest
-	14, // 55: coppice.worker.v1.WorkerService.ListMachineClasses:input_type -> coppice.worker.v1.ListMachinesRequest
-	11, // 56: coppice.worker.v1.WorkerService.ReplaceMachine:input_type -> coppice.worker.v1.ReplaceMachineRequest
-	15, // 57: coppice.worker.v1.WorkerService.LoadImage:input_type -> coppice.worker.v1.ImageChunk
-	9,  // 58: coppice.worker.v1.WorkerService.Reconcile:output_type -> coppice.worker.v1.Worker
-	9,  // 59: coppice.worker.v1.WorkerService.Delete:output_type -> coppice.worker.v1.Worker
-	9,  // 60: coppice.worker.v1.WorkerService.Get:output_type -> coppice.worker.v1.Worker
-	16, // 61: coppice.worker.v1.WorkerService.List:output_type -> coppice.worker.v1.WorkerList
-	17, // 62: coppice.worker.v1.WorkerService.Watch:output_type -> coppice.worker.v1.WorkerEvent
-	18, // 63: coppice.worker.v1.WorkerService.ListMachines:output_type -> coppice.worker.v1.MachineList
-	19, // 64: coppice.worker.v1.WorkerService.WatchMachines:output_type -> coppice.worker.v1.MachineEvent
-	12, // 65: coppice.worker.v1.WorkerService.ListMachineDeployments:output_type -> coppice.worker.v1.MachineDeploymentList
-	13, // 66: coppice.worker.v1.WorkerService.ListMachineClasses:output_type -> coppice.worker.v1.MachineClassList
-	40, // 67: coppice.worker.v1.WorkerService.ReplaceMachine:output_type -> google.protobuf.Empty
-	40, // 68: coppice.worker.v1.WorkerService.LoadImage:output_type -> google.protobuf.Empty
-	58, // [58:69] is the sub-list for method output_type
-	47, // [47:58] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	23, // 34: coppice.worker.v1.Worker.settled_classes:type_name -> coppice.worker.v1.Worker.SettledClassesEntry
+	36, // 35: coppice.worker.v1.Machine.phase_time:type_name -> google.protobuf.Timestamp
+	36, // 36: coppice.worker.v1.Machine.creation_timestamp:type_name -> google.protobuf.Timestamp
+	24, // 37: coppice.worker.v1.ReplaceMachineRequest.shoot:type_name -> coppice.core.v1.ShootRef
+	8,  // 38: coppice.worker.v1.MachineDeploymentList.items:type_name -> coppice.worker.v1.MachineDeployment
+	7,  // 39: coppice.worker.v1.MachineClassList.items:type_name -> coppice.worker.v1.MachineClass
+	37, // 40: coppice.worker.v1.ListMachinesRequest.page:type_name -> coppice.core.v1.ListRequest
+	24, // 41: coppice.worker.v1.ImageChunk.shoot:type_name -> coppice.core.v1.ShootRef
+	9,  // 42: coppice.worker.v1.WorkerList.items:type_name -> coppice.worker.v1.Worker
+	38, // 43: coppice.worker.v1.WorkerEvent.type:type_name -> coppice.core.v1.EventType
+	9,  // 44: coppice.worker.v1.WorkerEvent.object:type_name -> coppice.worker.v1.Worker
+	10, // 45: coppice.worker.v1.MachineList.items:type_name -> coppice.worker.v1.Machine
+	38, // 46: coppice.worker.v1.MachineEvent.type:type_name -> coppice.core.v1.EventType
+	10, // 47: coppice.worker.v1.MachineEvent.object:type_name -> coppice.worker.v1.Machine
+	6,  // 48: coppice.worker.v1.Worker.SettledClassesEntry.value:type_name -> coppice.worker.v1.Class
+	0,  // 49: coppice.worker.v1.WorkerService.Reconcile:input_type -> coppice.worker.v1.ReconcileRequest
+	1,  // 50: coppice.worker.v1.WorkerService.Delete:input_type -> coppice.worker.v1.DeleteRequest
+	39, // 51: coppice.worker.v1.WorkerService.Get:input_type -> coppice.core.v1.GetRequest
+	37, // 52: coppice.worker.v1.WorkerService.List:input_type -> coppice.core.v1.ListRequest
+	40, // 53: coppice.worker.v1.WorkerService.Watch:input_type -> coppice.core.v1.WatchRequest
+	14, // 54: coppice.worker.v1.WorkerService.ListMachines:input_type -> coppice.worker.v1.ListMachinesRequest
+	40, // 55: coppice.worker.v1.WorkerService.WatchMachines:input_type -> coppice.core.v1.WatchRequest
+	14, // 56: coppice.worker.v1.WorkerService.ListMachineDeployments:input_type -> coppice.worker.v1.ListMachinesRequest
+	14, // 57: coppice.worker.v1.WorkerService.ListMachineClasses:input_type -> coppice.worker.v1.ListMachinesRequest
+	11, // 58: coppice.worker.v1.WorkerService.ReplaceMachine:input_type -> coppice.worker.v1.ReplaceMachineRequest
+	15, // 59: coppice.worker.v1.WorkerService.LoadImage:input_type -> coppice.worker.v1.ImageChunk
+	9,  // 60: coppice.worker.v1.WorkerService.Reconcile:output_type -> coppice.worker.v1.Worker
+	9,  // 61: coppice.worker.v1.WorkerService.Delete:output_type -> coppice.worker.v1.Worker
+	9,  // 62: coppice.worker.v1.WorkerService.Get:output_type -> coppice.worker.v1.Worker
+	16, // 63: coppice.worker.v1.WorkerService.List:output_type -> coppice.worker.v1.WorkerList
+	17, // 64: coppice.worker.v1.WorkerService.Watch:output_type -> coppice.worker.v1.WorkerEvent
+	18, // 65: coppice.worker.v1.WorkerService.ListMachines:output_type -> coppice.worker.v1.MachineList
+	19, // 66: coppice.worker.v1.WorkerService.WatchMachines:output_type -> coppice.worker.v1.MachineEvent
+	12, // 67: coppice.worker.v1.WorkerService.ListMachineDeployments:output_type -> coppice.worker.v1.MachineDeploymentList
+	13, // 68: coppice.worker.v1.WorkerService.ListMachineClasses:output_type -> coppice.worker.v1.MachineClassList
+	41, // 69: coppice.worker.v1.WorkerService.ReplaceMachine:output_type -> google.protobuf.Empty
+	41, // 70: coppice.worker.v1.WorkerService.LoadImage:output_type -> google.protobuf.Empty
+	60, // [60:71] is the sub-list for method output_type
+	49, // [49:60] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_coppice_worker_v1_worker_proto_init() }
@@ -1948,7 +1965,7 @@ func file_coppice_worker_v1_worker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_coppice_worker_v1_worker_proto_rawDesc), len(file_coppice_worker_v1_worker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   23,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -91,7 +91,7 @@ func (a *app) applyCommand() *cobra.Command {
 			ctx := command.Context()
 			documents, err := a.load(f)
 			if err != nil {
-				return errors.Join(err, checkOffline(ctx, documents))
+				return errors.Join(err, a.check(ctx, documents))
 			}
 			goals, err := a.apply(ctx, documents)
 			if err != nil || !w.wait {
@@ -103,6 +103,15 @@ func (a *app) applyCommand() *cobra.Command {
 	f.addFlags(command)
 	w.addFlags(command, "every shoot is ready")
 	return command
+}
+
+// check returns every fault that the server would find, or if that is not there, those that show without it.
+func (a *app) check(ctx context.Context, documents manifest.Documents) error {
+	_, err := a.applyToCoordinator(ctx, documents.ForCoordinator(), true)
+	if errors.Is(err, home.ErrNoHome) || fault.Is(err, codes.Unavailable) {
+		return checkOffline(ctx, documents)
+	}
+	return errors.Join(err, checkOffline(ctx, documents.ForRegistry()))
 }
 
 func (a *app) apply(ctx context.Context, documents manifest.Documents) ([]*goal, error) {

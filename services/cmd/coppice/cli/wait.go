@@ -67,10 +67,11 @@ func (g *goal) state() string {
 	}
 	_, problem := healthOf(g.shoot)
 	state := cmp.Or(status.GetLastOperation().GetDescription(), problem)
-	if failing := status.GetLastOperation().GetState(); failing == resource.Error || failing == resource.Failed {
-		for _, failure := range status.GetLastErrors() {
-			state += strings.TrimRight(" "+strings.Join(failure.GetCodes(), " "), " ")
+	for _, failure := range status.GetLastErrors() {
+		if !strings.Contains(state, failure.GetDescription()) {
+			state += "; the last error was: " + failure.GetDescription()
 		}
+		state += strings.TrimRight(" "+strings.Join(failure.GetCodes(), " "), " ")
 	}
 	return state
 }

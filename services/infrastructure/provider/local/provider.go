@@ -75,15 +75,13 @@ func (p *provider) Reconcile(ctx context.Context, request *providerv1.Infrastruc
 func (p *provider) routerConfig(request *providerv1.InfrastructureRequest) (RouterConfig, error) {
 	config := RouterConfig{Network: localnet.Network{Directory: filepath.Join(p.root, request.GetShoot().GetUid())}}
 	networks := request.GetNetworks()
-	for text, prefix := range map[*string]*netip.Prefix{
-		new(networks.GetNodes()): &config.Nodes, new(networks.GetPods()): &config.Pods, new(networks.GetServices()): &config.Services,
-	} {
-		parsed, err := netip.ParsePrefix(*text)
-		if err != nil || !parsed.Addr().Is4() {
-			return config, fault.Because(fault.ConfigurationProblem, "the nodes, pods and services ranges must be IPv4 CIDRs, and %q is not", *text)
-		}
-		*prefix = parsed.Masked()
+	nodes, nodesErr := netip.ParsePrefix(networks.GetNodes())
+	pods, podsErr := netip.ParsePrefix(networks.GetPods())
+	services, servicesErr := netip.ParsePrefix(networks.GetServices())
+	if err := errors.Join(nodesErr, podsErr, servicesErr); err != nil {
+		return config, fault.Because(fault.ConfigurationProblem, "%v", err)
 	}
+	config.Nodes, config.Pods, config.Services = nodes.Masked(), pods.Masked(), services.Masked()
 	if endpoint := request.GetEndpoint(); endpoint.GetNodeHost() != endpoint.GetHost() {
 		for _, port := range []int32{endpoint.GetApiPort(), endpoint.GetTunnelPort()} {
 			listen, err := netip.ParseAddrPort(kube.Address(endpoint.GetNodeHost(), port))

@@ -26,10 +26,14 @@ const initScript = "exec >>" + agent.LogDir + "/init.log 2>&1 </dev/null; while 
 
 // Init is a machine's first process. It builds the machine around itself, and returns only on failure.
 func Init() error {
-	// The cgroup namespace is the calling thread's alone, until exec ends the others.
-	runtime.LockOSThread()
 	if os.Getpid() != 1 {
 		return errors.New("only Coppice itself starts this command")
+	}
+	// The cgroup namespace is the calling thread's alone, until exec ends the others.
+	runtime.LockOSThread()
+	// So is the signal that ends the machine with its hypervisor, and this may not be the thread that was given it.
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
+		return err
 	}
 	var boot bootMessage
 	if err := json.NewDecoder(os.Stdin).Decode(&boot); err != nil {
