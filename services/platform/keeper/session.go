@@ -22,7 +22,7 @@ type Session[T Record] struct {
 	record notify.Value[T]
 }
 
-// Record returns the record as this session has it, never with part of a newer desired state. It must not be edited.
+// Record returns the session's own record, never with part of a newer desired state. It must not be edited.
 func (s *Session[T]) Record() T { return s.record.Load() }
 
 // Update edits the record.
